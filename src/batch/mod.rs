@@ -1,1 +1,34 @@
-//! The record batch: our format on disk, and Kafka's on the wire.
+//! The record batch: our format on disk, and Kafka's on the wire (magic 2).
+//!
+//! A batch is a fixed header followed by its records, which are compressed as a whole or not at
+//! all. Everything here borrows from the caller's bytes or appends to the caller's buffer. The base
+//! offset and the leader epoch lie outside the checksum, so a produced batch is stored without its
+//! records being touched.
+
+mod builder;
+mod compression;
+mod edit;
+mod error;
+mod header;
+mod offset;
+mod partitioner;
+mod record;
+mod retain;
+mod validate;
+mod varint;
+mod view;
+
+pub use builder::{BatchBuilder, Producer};
+pub use compression::Compression;
+pub use edit::{set_base_offset, set_leader_epoch, set_log_append_time, set_max_timestamp};
+pub use error::BatchError;
+pub use header::{BatchHeader, HEADER_LEN, NO_TIMESTAMP, TimestampType};
+pub use offset::Offset;
+pub use partitioner::{murmur2, partition_for_key};
+pub use record::{Header, Headers, Record, Records, encode_record};
+pub use retain::retain;
+pub use validate::{Summary, validate};
+pub use view::{Batch, Batches, batches};
+
+#[cfg(test)]
+mod tests;
