@@ -1,0 +1,79 @@
+"""Runs the real binary as a user would: `tercet serve` and the commands that administer it."""
+
+import signal
+import subprocess
+import threading
+from pathlib import Path
+
+from clients import TIMEOUT, Address
+
+LISTENERS = ("mqtt", "kafka", "amqp", "http")
+
+
+class Broker:
+    """A broker on two cores. Each start picks new loopback ports and keeps the data directory."""
+
+    mqtt: Address
+    kafka: Address
+    amqp: Address
+    http: Address
+
+    def __init__(self, binary: Path, data_dir: Path) -> None:
+        self._binary = binary
+        self._data_dir = data_dir
+        self._start()
+
+    def _start(self) -> None:
+        command = [str(self._binary), "serve", f"--data-dir={self._data_dir}", "--cores=2"]
+        command += [f"--{name}=127.0.0.1:0" for name in LISTENERS]
+        # The log goes to our own stderr, which pytest shows when a test fails.
+        self._process = subprocess.Popen(command, stdout=subprocess.PIPE, text=True)
+        watchdog = threading.Timer(TIMEOUT, self._process.kill)
+        watchdog.start()
+        try:
+            addresses = self._read_addresses()
+            self.mqtt, self.kafka, self.amqp, self.http = (addresses[name] for name in LISTENERS)
+        except BaseException:
+            self._end(signal.SIGKILL)
+            raise
+        finally:
+            watchdog.cancel()
+
+    def _read_addresses(self) -> dict[str, Address]:
+        assert self._process.stdout is not None
+        addresses: dict[str, Address] = {}
+        for line in self._process.stdout:
+            match line.split():
+                case ["ready"]:
+                    return addresses
+                case [name, address] if name in LISTENERS:
+                    addresses[name] = Address.parse(address)
+        raise AssertionError(f"the broker ended before it was ready: {self._process.wait()}")
+
+    def _end(self, how: signal.Signals) -> int:
+        self._process.send_signal(how)
+        try:
+            self._process.communicate(timeout=TIMEOUT)
+        except subprocess.TimeoutExpired:
+            self._process.kill()
+            self._process.communicate()
+            raise
+        return self._process.returncode
+
+    def kill_and_restart(self) -> None:
+        """`kill -9`, and a new start on the same data."""
+        status = self._end(signal.SIGKILL)
+        assert status == -signal.SIGKILL, f"the broker had already ended with status {status}"
+        self._start()
+
+    def stop(self) -> None:
+        """Stops the broker, and fails unless it ran until now and ended cleanly."""
+        running = self._process.poll() is None
+        status = self._end(signal.SIGTERM) if running else self._process.returncode
+        assert running, f"the broker had already ended with status {status}"
+        assert status == 0, f"SIGTERM ended the broker with status {status}"
+
+    def create_stream(self, name: str, topic_filter: str, partitions: int = 1) -> None:
+        command = [str(self._binary), "stream", "create", name, "--filter", topic_filter]
+        command += ["--partitions", str(partitions), f"--http={self.http}"]
+        subprocess.run(command, check=True, timeout=TIMEOUT)

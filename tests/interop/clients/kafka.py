@@ -1,0 +1,116 @@
+"""confluent-kafka, and `kcat`. Both are librdkafka."""
+
+import json
+import subprocess
+from collections.abc import Iterable
+from typing import Any
+
+from confluent_kafka import OFFSET_BEGINNING, Consumer, Producer, TopicPartition
+from confluent_kafka.admin import AdminClient
+from confluent_kafka.cimpl import NewTopic
+
+from clients import TIMEOUT, Address, Message, split_headers
+
+Config = dict[str, Any]
+
+
+class KafkaProducer:
+    """Produces to one stream."""
+
+    def __init__(self, address: Address, stream: str, config: Config | None = None) -> None:
+        self._stream = stream
+        self._producer = Producer({"bootstrap.servers": str(address), **(config or {})})
+
+    def produce(self, records: Iterable[dict[str, Any]]) -> list[Any]:
+        """Sends records, given as arguments of `Producer.produce`, and returns them as stored."""
+        # Records that wait for the stream's metadata are not reliably sent as one batch.
+        self._producer.list_topics(self._stream, timeout=TIMEOUT)
+        reports: list[tuple[Any, Any]] = []
+        for record in records:
+            self._producer.produce(
+                self._stream, on_delivery=lambda *report: reports.append(report), **record
+            )
+        assert self._producer.flush(TIMEOUT) == 0, "some records were never acknowledged"
+        errors = [error for error, _ in reports if error is not None]
+        assert not errors, f"the broker refused records: {errors[0]}"
+        return [stored for _, stored in reports]
+
+    def send(self, message: Message) -> None:
+        headers = [*message.headers, ("mq.topic", message.topic)]
+        if message.id is not None:
+            headers.append(("mq.id", message.id))
+        record: dict[str, Any] = {"value": message.payload, "key": message.key, "headers": headers}
+        if message.timestamp is not None:
+            record["timestamp"] = message.timestamp
+        self.produce([record])
+
+    def close(self) -> None:
+        self._producer.purge()
+        self._producer.close()
+
+
+class KafkaConsumer:
+    """Reads partitions of one stream from their beginning, without joining a group."""
+
+    def __init__(self, address: Address, stream: str, partitions: int = 1) -> None:
+        self._stream = stream
+        # librdkafka wants a group id even for partitions that are assigned by hand.
+        config: Config = {"group.id": "interop", "enable.auto.commit": False, "check.crcs": True}
+        self._consumer = Consumer({"bootstrap.servers": str(address), **config})
+        self._consumer.assign(
+            [TopicPartition(stream, index, OFFSET_BEGINNING) for index in range(partitions)]
+        )
+
+    def receive_native(self) -> Any:
+        record = self._consumer.poll(TIMEOUT)
+        assert record is not None, "no record came"
+        assert record.error() is None, record.error()
+        return record
+
+    def receive(self) -> Message:
+        record = self.receive_native()
+        received = ((name, value.decode()) for name, value in record.headers() or [])
+        headers, fields = split_headers(received)
+        return Message(
+            topic=fields.get("mq.topic", self._stream.replace(".", "/")),
+            payload=record.value(),
+            headers=headers,
+            id=fields.get("mq.id"),
+            key=record.key(),
+            timestamp=record.timestamp()[1],
+        )
+
+    def watermarks(self, partition: int = 0) -> tuple[int, int]:
+        """The partition's first offset, and the one after its last."""
+        asked = TopicPartition(self._stream, partition)
+        return self._consumer.get_watermark_offsets(asked, timeout=TIMEOUT)
+
+    def offset_at(self, timestamp: int, partition: int = 0) -> int:
+        asked = TopicPartition(self._stream, partition, timestamp)
+        [found] = self._consumer.offsets_for_times([asked], timeout=TIMEOUT)
+        assert found.error is None, found.error
+        return found.offset
+
+    def close(self) -> None:
+        self._consumer.close()
+
+
+def create_topic(address: Address, name: str, partitions: int, config: dict[str, str]) -> None:
+    admin = AdminClient({"bootstrap.servers": str(address)})
+    topic = NewTopic(name, num_partitions=partitions, config=config)
+    admin.create_topics([topic], request_timeout=TIMEOUT)[name].result()
+
+
+def partition_counts(address: Address) -> dict[str, int]:
+    """Every stream that Metadata lists, with its number of partitions."""
+    admin = AdminClient({"bootstrap.servers": str(address)})
+    topics = admin.list_topics(timeout=TIMEOUT).topics
+    return {name: len(topic.partitions) for name, topic in topics.items()}
+
+
+def kcat_consume(address: Address, stream: str, count: int | None = None) -> list[dict[str, Any]]:
+    """Records as `kcat -C -J` shows them: the first `count`, or else all that are there now."""
+    command = ["kcat", "-C", "-b", str(address), "-t", stream, "-J", "-q"]
+    command += ["-e"] if count is None else ["-c", str(count)]
+    output = subprocess.run(command, check=True, timeout=TIMEOUT, stdout=subprocess.PIPE).stdout
+    return [json.loads(line) for line in output.splitlines()]

@@ -1,0 +1,88 @@
+"""Eclipse Paho, and Mosquitto's `mosquitto_pub`."""
+
+import subprocess
+from queue import Queue
+from typing import Any
+
+from paho.mqtt.client import Client, MQTTMessage
+from paho.mqtt.enums import CallbackAPIVersion, MQTTProtocolVersion
+from paho.mqtt.packettypes import PacketTypes
+from paho.mqtt.properties import Properties
+from paho.mqtt.reasoncodes import ReasonCode
+
+from clients import TIMEOUT, Address, Headers, Message, split_headers
+
+V311 = MQTTProtocolVersion.MQTTv311
+V5 = MQTTProtocolVersion.MQTTv5
+
+
+class MqttClient:
+    def __init__(self, address: Address, version: MQTTProtocolVersion = V5) -> None:
+        self._version = version
+        self._replies: Queue[ReasonCode] = Queue()
+        self._messages: Queue[MQTTMessage] = Queue()
+        # A reconnect would hide a connection that the broker dropped.
+        client = Client(CallbackAPIVersion.VERSION2, protocol=version, reconnect_on_failure=False)
+        client.on_connect = lambda _client, _data, _flags, code, _props: self._replies.put(code)
+        client.on_publish = lambda _client, _data, _id, code, _props: self._replies.put(code)
+        client.on_subscribe = lambda _client, _data, _id, codes, _props: self._replies.put(codes[0])
+        client.on_message = lambda _client, _data, message: self._messages.put(message)
+        client.connect(address.host, address.port)
+        client.loop_start()
+        self._client = client
+        self._await_reply()
+
+    def _await_reply(self) -> None:
+        code = self._replies.get(timeout=TIMEOUT)
+        assert not code.is_failure, f"the broker answered: {code}"
+
+    def _properties(self, packet: int, user_properties: Headers) -> Properties | None:
+        if not user_properties:
+            return None
+        assert self._version == V5, "only MQTT 5 has user properties"
+        properties = Properties(packet)  # type: ignore[no-untyped-call]
+        properties.UserProperty = user_properties
+        return properties
+
+    def subscribe(self, topic_filter: str, qos: int = 1, meta: bool = False) -> None:
+        """With `meta`, asks for the fields that the broker supplies."""
+        properties = self._properties(PacketTypes.SUBSCRIBE, [("mq.meta", "true")] if meta else [])
+        self._client.subscribe(topic_filter, qos, properties=properties)
+        self._await_reply()
+
+    def send(self, message: Message, qos: int = 1) -> None:
+        headers = list(message.headers)
+        if message.id is not None:
+            headers.append(("mq.id", message.id))
+        if message.key is not None:
+            headers.append(("mq.key", message.key.decode()))
+        if message.timestamp is not None:
+            headers.append(("mq.ts", str(message.timestamp)))
+        properties = self._properties(PacketTypes.PUBLISH, headers)
+        self._client.publish(message.topic, message.payload, qos, properties=properties)
+        self._await_reply()
+
+    def receive_native(self) -> Any:
+        return self._messages.get(timeout=TIMEOUT)
+
+    def receive(self) -> Message:
+        native = self.receive_native()
+        headers, fields = split_headers(getattr(native.properties, "UserProperty", []))
+        return Message(
+            topic=native.topic,
+            payload=native.payload,
+            headers=headers,
+            id=fields.get("mq.id"),
+            key=fields["mq.key"].encode() if "mq.key" in fields else None,
+            timestamp=int(fields["mq.ts"]) if "mq.ts" in fields else None,
+        )
+
+    def close(self) -> None:
+        self._client.disconnect()
+        self._client.loop_stop()
+
+
+def mosquitto_pub(address: Address, topic: str, payload: str, qos: int = 0) -> None:
+    command = ["mosquitto_pub", "-h", address.host, "-p", str(address.port)]
+    command += ["-t", topic, "-m", payload, "-q", str(qos)]
+    subprocess.run(command, check=True, timeout=TIMEOUT)
