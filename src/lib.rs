@@ -1,10 +1,32 @@
 //! Tercet is one message broker for MQTT, Kafka and AMQP 1.0.
 
+// Modules also serve the other end of each protocol, which only the load generator and tests use.
+#![cfg_attr(not(feature = "unstable"), allow(dead_code, unused_imports))]
+
+mod codec;
+mod qos;
+
 #[cfg(feature = "broker")]
 mod batch;
-// Each codec serves both ends of its protocol; the broker alone uses one.
-#[cfg_attr(not(feature = "unstable"), allow(dead_code, unused_imports))]
-mod codec;
+#[cfg(feature = "broker")]
+mod buffer;
+#[cfg(feature = "broker")]
+mod config;
+#[cfg(feature = "broker")]
+mod engine;
+#[cfg(feature = "broker")]
+mod log;
+#[cfg(feature = "broker")]
+mod mesh;
+#[cfg(feature = "broker")]
+mod message;
+#[cfg(feature = "broker")]
+mod protocol;
+#[cfg(feature = "broker")]
+mod time;
+
+#[cfg(feature = "broker")]
+pub use config::{Config, SyncMode};
 
 /// Internals for the benchmarks, the simulator and the load generator.
 ///
@@ -16,5 +38,5 @@ pub mod unstable {
             $(pub mod $module { pub use crate::$module::*; })*
         };
     }
-    expose!(batch, codec);
+    expose!(batch, buffer, codec, config, engine, log, mesh, message, protocol, time);
 }

@@ -2,7 +2,8 @@
 
 use super::edit::{put, seal};
 use super::header::{MAGIC, NO_LEADER_EPOCH, at, attribute};
-use super::{Compression, HEADER_LEN, Header, NO_TIMESTAMP, Offset, encode_record};
+use super::record::encode_record_head;
+use super::{Compression, HEADER_LEN, Header, NO_TIMESTAMP, Offset, Source, encode_record};
 
 /// The idempotent producer of a batch, and the sequence number of the batch's first record.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -56,6 +57,10 @@ impl BatchBuilder {
         BatchBuilder { compression, ..self }
     }
 
+    pub fn with_source(self, source: Source) -> Self {
+        BatchBuilder { attributes: source.mark(self.attributes), ..self }
+    }
+
     /// Marks the batch as part of its producer's open transaction.
     pub fn transactional(self) -> Self {
         BatchBuilder { attributes: self.attributes | attribute::TRANSACTIONAL, ..self }
@@ -75,13 +80,25 @@ impl BatchBuilder {
         value: Option<&[u8]>,
         headers: impl IntoIterator<Item = Header<'h>, IntoIter: Clone>,
     ) {
+        let (offset_delta, timestamp_delta) = self.place(timestamp);
+        encode_record(out, offset_delta, timestamp_delta, key, value, headers);
+    }
+
+    /// Appends a record whose body [`encode_record_body`](super::encode_record_body) wrote.
+    pub fn push_body(&mut self, out: &mut Vec<u8>, timestamp: i64, body: &[u8]) {
+        let (offset_delta, timestamp_delta) = self.place(timestamp);
+        encode_record_head(out, offset_delta, timestamp_delta, body.len());
+        out.extend_from_slice(body);
+    }
+
+    /// Counts one more record, and returns its offset and timestamp deltas.
+    fn place(&mut self, timestamp: i64) -> (i32, i64) {
         if self.count == 0 {
             (self.base_timestamp, self.max_timestamp) = (timestamp, timestamp);
         }
-        let timestamp_delta = timestamp.wrapping_sub(self.base_timestamp);
-        encode_record(out, self.count, timestamp_delta, key, value, headers);
         self.max_timestamp = self.max_timestamp.max(timestamp);
         self.count += 1;
+        (self.count - 1, timestamp.wrapping_sub(self.base_timestamp))
     }
 
     /// The number of records pushed.

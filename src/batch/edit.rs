@@ -5,7 +5,7 @@
 
 use super::header::{at, attribute};
 use super::view::checksum;
-use super::{BatchHeader, Compression, HEADER_LEN, Offset};
+use super::{BatchHeader, Compression, HEADER_LEN, Offset, Source};
 
 pub fn set_base_offset(batch: &mut [u8], offset: Offset) {
     put(batch, at::BASE_OFFSET, offset.0.to_be_bytes());
@@ -21,6 +21,12 @@ pub fn set_max_timestamp(batch: &mut [u8], timestamp: i64) {
         put(batch, at::MAX_TIMESTAMP, timestamp.to_be_bytes());
         update_checksum(batch);
     }
+}
+
+/// Sets the source and the checksum.
+pub fn set_source(batch: &mut [u8], source: Source) {
+    put(batch, at::ATTRIBUTES, source.mark(header(batch).attributes()).to_be_bytes());
+    update_checksum(batch);
 }
 
 /// Gives every record the broker's time `now`, and sets the checksum.

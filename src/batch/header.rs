@@ -38,6 +38,31 @@ pub(super) mod attribute {
     pub const TRANSACTIONAL: u16 = 1 << 4;
     pub const CONTROL: u16 = 1 << 5;
     pub const DELETE_HORIZON: u16 = 1 << 6;
+    // Ours, at the far end of the bits that Kafka leaves unused and its clients ignore.
+    pub const UNACKNOWLEDGED: u16 = 1 << 13;
+    pub const COLLECTED: u16 = 1 << 14;
+}
+
+/// How a batch came into its stream.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Source {
+    /// A client produced it, and waited for the answer.
+    Produced,
+    /// A client produced it, and asked for no answer.
+    Unacknowledged,
+    /// The broker made it of messages that matched a filter. They are not published again.
+    Collected,
+}
+
+impl Source {
+    pub(super) fn mark(self, attributes: u16) -> u16 {
+        let bit = match self {
+            Source::Produced => 0,
+            Source::Unacknowledged => attribute::UNACKNOWLEDGED,
+            Source::Collected => attribute::COLLECTED,
+        };
+        attributes & !(attribute::UNACKNOWLEDGED | attribute::COLLECTED) | bit
+    }
 }
 
 /// Whose clock a batch's timestamps come from.
@@ -181,6 +206,14 @@ impl<'a> BatchHeader<'a> {
     /// Whether the batch holds a transaction's marker instead of a client's records.
     pub fn is_control(&self) -> bool {
         self.attributes() & attribute::CONTROL != 0
+    }
+
+    pub fn source(&self) -> Source {
+        match self.attributes() {
+            bits if bits & attribute::COLLECTED != 0 => Source::Collected,
+            bits if bits & attribute::UNACKNOWLEDGED != 0 => Source::Unacknowledged,
+            _ => Source::Produced,
+        }
     }
 
     /// The number of records, as declared.

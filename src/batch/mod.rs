@@ -20,12 +20,14 @@ mod view;
 
 pub use builder::{BatchBuilder, Producer};
 pub use compression::Compression;
-pub use edit::{set_base_offset, set_leader_epoch, set_log_append_time, set_max_timestamp};
+pub use edit::{
+    set_base_offset, set_leader_epoch, set_log_append_time, set_max_timestamp, set_source,
+};
 pub use error::BatchError;
-pub use header::{BatchHeader, HEADER_LEN, NO_TIMESTAMP, TimestampType};
+pub use header::{BatchHeader, HEADER_LEN, NO_TIMESTAMP, Source, TimestampType};
 pub use offset::Offset;
 pub use partitioner::{murmur2, partition_for_key};
-pub use record::{Header, Headers, Record, Records, encode_record};
+pub use record::{Header, Headers, Record, Records, encode_record, encode_record_body};
 pub use retain::retain;
 pub use validate::{Summary, validate};
 pub use view::{Batch, Batches, batches};

@@ -24,6 +24,13 @@ pub struct Record<'a> {
 }
 
 impl<'a> Record<'a> {
+    /// Reads what [`bytes`](Self::bytes) gave. Without its batch, the offset and the timestamp are
+    /// only deltas.
+    pub fn parse(bytes: &'a [u8]) -> Option<Self> {
+        let (base_offset, append_time) = (Offset(0), None);
+        Records { rest: bytes, left: 1, base_offset, base_timestamp: 0, append_time }.take_record()
+    }
+
     /// The headers in their order, duplicates included.
     pub fn headers(&self) -> Headers<'a> {
         self.headers.clone()
@@ -141,24 +148,45 @@ pub fn encode_record<'h>(
         headers.clone().fold((0, 0), |(count, len), (name, value)| {
             (count + 1, len + varint::nullable_len(Some(name)) + varint::nullable_len(value))
         });
-    let body_len = size_of_val(&RECORD_ATTRIBUTES)
-        + varint::len(timestamp_delta)
-        + varint::len(offset_delta.into())
-        + varint::nullable_len(key)
+    let body_len = varint::nullable_len(key)
         + varint::nullable_len(value)
         + varint::len(header_count)
         + headers_len;
+    encode_record_head(out, offset_delta, timestamp_delta, body_len);
+    encode_record_body(out, key, value, headers);
+}
 
-    out.reserve(varint::len(body_len as i64) + body_len);
-    varint::put(out, body_len as i64);
-    out.push(RECORD_ATTRIBUTES);
-    varint::put(out, timestamp_delta);
-    varint::put(out, offset_delta.into());
+/// Appends the part of a record that does not depend on its place in a batch.
+pub fn encode_record_body<'h>(
+    out: &mut Vec<u8>,
+    key: Option<&[u8]>,
+    value: Option<&[u8]>,
+    headers: impl IntoIterator<Item = Header<'h>, IntoIter: Clone>,
+) {
+    let headers = headers.into_iter();
     varint::put_nullable(out, key);
     varint::put_nullable(out, value);
-    varint::put(out, header_count);
+    varint::put(out, headers.clone().count() as i64);
     for (name, value) in headers {
         varint::put_nullable(out, Some(name));
         varint::put_nullable(out, value);
     }
+}
+
+/// Appends what comes before a record's body of `body_len` bytes.
+pub(super) fn encode_record_head(
+    out: &mut Vec<u8>,
+    offset_delta: i32,
+    timestamp_delta: i64,
+    body_len: usize,
+) {
+    let len = size_of_val(&RECORD_ATTRIBUTES)
+        + varint::len(timestamp_delta)
+        + varint::len(offset_delta.into())
+        + body_len;
+    out.reserve(varint::len(len as i64) + len);
+    varint::put(out, len as i64);
+    out.push(RECORD_ATTRIBUTES);
+    varint::put(out, timestamp_delta);
+    varint::put(out, offset_delta.into());
 }

@@ -3,6 +3,8 @@
 use std::fmt;
 use std::num::NonZeroU16;
 
+pub use crate::qos::Qos;
+
 /// The protocol version of a connection, fixed by its CONNECT.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[repr(u8)]
@@ -43,33 +45,6 @@ impl fmt::Display for Version {
             Self::V311 => "3.1.1",
             Self::V5 => "5",
         })
-    }
-}
-
-/// A delivery guarantee. Stronger ones compare greater.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-#[repr(u8)]
-#[allow(clippy::enum_variant_names, reason = "these are the specification's names")]
-pub enum Qos {
-    /// QoS 0.
-    #[default]
-    AtMostOnce = 0,
-    /// QoS 1.
-    AtLeastOnce = 1,
-    /// QoS 2.
-    ExactlyOnce = 2,
-}
-
-impl Qos {
-    /// The QoS with this number, if there is one.
-    #[inline]
-    pub const fn from_u8(level: u8) -> Option<Self> {
-        match level {
-            0 => Some(Self::AtMostOnce),
-            1 => Some(Self::AtLeastOnce),
-            2 => Some(Self::ExactlyOnce),
-            _ => None,
-        }
     }
 }
 

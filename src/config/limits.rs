@@ -1,0 +1,56 @@
+//! The bounds on sizes and queues above the log. Tests shrink them to reach the edges quickly.
+
+use std::time::Duration;
+
+#[derive(Clone, Debug)]
+pub struct Limits {
+    /// The largest message, with its headers, in any protocol.
+    pub message: usize,
+    /// The largest frame before a client has said who it is.
+    pub greeting: usize,
+    /// How long a socket has to say who it is.
+    pub greeting_time: Duration,
+    /// The largest Kafka request.
+    pub request: usize,
+    /// The largest record batch once inflated.
+    pub inflated_batch: usize,
+    /// Subscriptions of one connection.
+    pub subscriptions: usize,
+    /// Partitions of all streams together.
+    pub partitions: u32,
+    /// Bytes queued for a subscriber at which it slows its publishers.
+    pub subscriber_queue: usize,
+    /// How long it may slow them before its QoS 0 messages are dropped instead.
+    pub subscriber_stall: Duration,
+    /// Bytes queued for a connection at which it is closed.
+    pub backlog: usize,
+    /// Bytes that a slowed publisher may still send before it is paused.
+    pub read_ahead: usize,
+    /// Bytes of messages on their way from one core to another.
+    pub mesh_credit: usize,
+    /// Bytes that one core has accepted for its disk and not yet synced.
+    pub unsynced: usize,
+    /// Idempotent producers that one partition remembers.
+    pub producers: usize,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self {
+            message: 16 << 20,
+            greeting: 256 << 10,
+            greeting_time: Duration::from_secs(10),
+            request: 100 << 20,
+            inflated_batch: 128 << 20,
+            subscriptions: 10_000,
+            partitions: 100_000,
+            subscriber_queue: 1 << 20,
+            subscriber_stall: Duration::from_secs(1),
+            backlog: 64 << 20,
+            read_ahead: 64 << 10,
+            mesh_credit: 1 << 20,
+            unsynced: 16 << 20,
+            producers: 10_000,
+        }
+    }
+}

@@ -1,0 +1,80 @@
+//! What a broker is told when it starts, and the limits that it keeps to.
+
+mod limits;
+
+use std::fmt;
+use std::net::{Ipv4Addr, SocketAddr};
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+use std::str::FromStr;
+use std::time::Duration;
+
+pub use limits::Limits;
+
+/// The settings of one broker. Start from [`Config::default`] and change what differs.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Config {
+    pub data_dir: PathBuf,
+    /// How many shards run. `None` is one for each CPU that the process may use.
+    pub cores: Option<NonZeroUsize>,
+    /// Where each listener binds. `None` turns it off, and port 0 picks a free port.
+    pub mqtt: Option<SocketAddr>,
+    pub kafka: Option<SocketAddr>,
+    pub amqp: Option<SocketAddr>,
+    pub http: Option<SocketAddr>,
+    /// The host and port that Kafka clients are told to use. `None` is the address they reached.
+    pub kafka_advertised: Option<(String, u16)>,
+    /// When messages are acknowledged, for streams that do not say.
+    pub sync: SyncMode,
+    /// How long a message acknowledged under [`SyncMode::Interval`] waits for its sync to begin.
+    pub sync_interval: Duration,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        let loopback = |port| Some(SocketAddr::from((Ipv4Addr::LOCALHOST, port)));
+        Self {
+            data_dir: "./tercet-data".into(),
+            cores: None,
+            mqtt: loopback(1883),
+            kafka: loopback(9092),
+            amqp: loopback(5672),
+            http: loopback(8383),
+            kafka_advertised: None,
+            sync: SyncMode::Always,
+            sync_interval: Duration::from_millis(100),
+        }
+    }
+}
+
+/// What an acknowledgement waits for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum SyncMode {
+    /// The sync. Nothing acknowledged is lost in a crash or a power cut.
+    Always,
+    /// Nothing. A crash or a power cut loses what was acknowledged but not yet synced.
+    Interval,
+}
+
+impl FromStr for SyncMode {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        match text {
+            "always" => Ok(Self::Always),
+            "interval" => Ok(Self::Interval),
+            _ => Err("expected always or interval".into()),
+        }
+    }
+}
+
+impl fmt::Display for SyncMode {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Always => "always",
+            Self::Interval => "interval",
+        })
+    }
+}

@@ -1,0 +1,171 @@
+//! What protocols and the admin API ask of the engine, and what it answers.
+//!
+//! A request is made on the core of its connection, and the engine takes it to the core that owns
+//! the state. Requests from one connection to one partition are carried out in the order made.
+
+use std::num::NonZeroU32;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use thiserror::Error;
+
+use super::stream::{NewStream, PartitionId, Stream, StreamError};
+use crate::batch::Offset;
+use crate::buffer::Slice;
+use crate::message::Qos;
+use crate::time::Timestamp;
+
+/// A connection on one core. The generation tells it from earlier users of its index.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct ConnectionId {
+    pub index: u32,
+    pub generation: u32,
+}
+
+/// Chosen by whoever asks, and handed back with the answer.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Token(pub u64);
+
+/// One consumer within a connection, such as an AMQP link. However many of a channel's filters
+/// match a message, it gets one copy.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Channel(pub u32);
+
+/// What a subscription asked for.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Grant {
+    /// The highest QoS that it receives at. Only QoS 0 deliveries are ever dropped.
+    pub qos: Qos,
+    /// It does not want what its own connection publishes.
+    pub no_local: bool,
+    pub retain_as_published: bool,
+    /// It wants the fields that the broker supplies.
+    pub meta: bool,
+    pub identifier: Option<NonZeroU32>,
+}
+
+#[derive(Debug)]
+pub enum Request {
+    /// Takes this client id from whichever connection has it. No reply.
+    ClaimSession(String),
+    /// Adds or replaces subscriptions; the filters are valid. The reply comes once every core knows
+    /// of them and before their first message. Until then the connection must not unsubscribe.
+    Subscribe(Channel, Vec<(String, Grant)>),
+    /// Takes effect before the connection's next frame.
+    Unsubscribe(Channel, Vec<String>),
+    CreateStream(Box<NewStream>),
+    /// An id for an idempotent producer, never given before.
+    NewProducer,
+    Partition(PartitionId, PartitionRequest),
+}
+
+#[derive(Debug)]
+pub enum PartitionRequest {
+    /// Checks and stores what a client sent as one record batch. Replies with `Produced`.
+    Produce { batch: Bytes, qos: Qos },
+    /// Whole batches from the one that holds `from`, up to `max_bytes` but at least one unless
+    /// `max_bytes` is 0. It waits for the disk, and never for new records. Replies with `Read`.
+    Read { from: Offset, max_bytes: usize },
+    /// Replies with `Located`.
+    Locate(Position),
+    /// Replies with `Grown` once the partition's end is past this offset, at once if it is already.
+    /// A connection has one watch on a partition: a new one replaces it.
+    Watch(Offset),
+    /// Ends a watch that has not fired. No reply.
+    Unwatch,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Position {
+    Start,
+    End,
+    /// The first record with this timestamp or a later one.
+    Time(Timestamp),
+    /// The first record with the latest timestamp.
+    LatestTime,
+}
+
+#[derive(Debug)]
+pub enum Reply {
+    /// For each filter, `false` if the connection has too many subscriptions to take it.
+    Subscribed(Vec<bool>),
+    /// For each filter, whether there was such a subscription.
+    Unsubscribed(Vec<bool>),
+    /// On success, and on `Exists`, every core's catalogue has the stream.
+    Created(Result<Arc<Stream>, StreamError>),
+    Producer(i64),
+    Produced(Result<Produced, StreamError>),
+    Read(Result<Records, StreamError>),
+    /// `None` if no record has such a time.
+    Located(Result<Option<Located>, StreamError>),
+    Grown,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Produced {
+    pub base: Offset,
+    pub start: Offset,
+}
+
+#[derive(Debug)]
+pub struct Records {
+    /// Each chunk is one or more whole batches.
+    pub chunks: Vec<Bytes>,
+    /// Where to read next. If that is before `end`, more can be read at once.
+    pub next: Offset,
+    pub start: Offset,
+    /// The offset after the last synced record.
+    pub end: Offset,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Located {
+    pub offset: Offset,
+    /// The record's timestamp, if it was looked up by time.
+    pub timestamp: Option<Timestamp>,
+}
+
+/// A message as its protocol hands it over, before the broker gives it an id and a time.
+#[derive(Clone, Copy, Debug)]
+pub struct Publish<'a> {
+    pub target: Target<'a>,
+    pub payload: Slice<'a>,
+    pub qos: Qos,
+    pub retain: bool,
+    pub native: &'a [u8],
+    /// Set if the publisher is to be told the [`Outcome`].
+    pub ack: Option<Token>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Target<'a> {
+    /// A valid topic.
+    Topic(&'a str),
+    /// The name of a stream. The message has that stream's home topic.
+    Stream(&'a str),
+}
+
+/// What became of a publish. Outcomes may come in another order than their publishes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Outcome {
+    /// Every durable destination has it.
+    Accepted,
+    /// Nothing wanted it.
+    NoMatch,
+    /// No destination has it.
+    Refused(Refusal),
+    /// A write failed. It may still be stored, and live subscribers have seen it.
+    Unknown,
+}
+
+#[derive(Clone, Copy, Debug, Error, PartialEq, Eq)]
+pub enum Refusal {
+    #[error("there is no stream of that name")]
+    NoSuchStream,
+    #[error("the message is larger than a stream that collects it allows")]
+    TooLarge,
+    #[error("the broker's disk is full or failing")]
+    DiskUnavailable,
+    #[error("a partition that would take the message is damaged")]
+    Damaged,
+}

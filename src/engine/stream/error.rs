@@ -1,0 +1,39 @@
+//! Why a request about a stream failed.
+
+use thiserror::Error;
+
+use crate::batch::{BatchError, Offset};
+
+#[derive(Clone, Debug, Error, PartialEq, Eq)]
+pub enum StreamError {
+    #[error("a stream's name is 1 to 249 of A-Z, a-z, 0-9, '.', '_' and '-', and is not . or ..")]
+    BadName,
+    #[error("a stream of that name exists")]
+    Exists,
+    #[error("a stream has at least 1 partition, and all streams together at most {limit}")]
+    BadPartitionCount { limit: u32 },
+    #[error("{0}")]
+    BadConfig(String),
+    #[error("there is no such stream or partition")]
+    NoSuchPartition,
+    #[error("the partition holds offsets from {start} up to {end}")]
+    OutOfRange { start: Offset, end: Offset },
+    #[error(transparent)]
+    BadBatch(#[from] BatchError),
+    #[error("{0}")]
+    BadRecord(&'static str),
+    #[error("the batch is larger than the stream's limit of {limit} bytes")]
+    TooLarge { limit: usize },
+    #[error("transactions are not supported")]
+    Transactional,
+    #[error("the batch's sequence number is not the producer's next")]
+    OutOfOrderSequence,
+    #[error("the producer has a newer epoch")]
+    StaleEpoch,
+    #[error("the broker's disk is full or failing")]
+    DiskUnavailable,
+    #[error("a write failed, and the batch may or may not be stored")]
+    Unknown,
+    #[error("the partition is damaged; the broker's log names the file")]
+    Damaged,
+}

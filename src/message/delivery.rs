@@ -1,0 +1,60 @@
+//! One message on its way to many consumers: translated at most once, encoded once for each layout.
+
+use std::cell::OnceCell;
+
+use super::{Fields, Message};
+
+/// Reads a message's fields out of the form that its own protocol left them in.
+pub type Describe = for<'a> fn(&Message<'a>) -> Fields<'a>;
+
+/// A way to lay a message out on the wire, less its payload and what differs for each consumer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Layout {
+    Mqtt3,
+    Mqtt3Acknowledged,
+    Mqtt5,
+    Mqtt5Acknowledged,
+    Mqtt5Meta,
+    Mqtt5MetaAcknowledged,
+    Amqp,
+    AmqpMeta,
+}
+
+const LAYOUTS: usize = Layout::AmqpMeta as usize + 1;
+
+/// A buffer for each layout, reused from one message to the next.
+#[derive(Debug, Default)]
+pub struct Encodings([Vec<u8>; LAYOUTS]);
+
+pub struct Delivery<'a> {
+    pub message: &'a Message<'a>,
+    describe: Describe,
+    fields: OnceCell<Fields<'a>>,
+    encodings: &'a mut Encodings,
+    encoded: [bool; LAYOUTS],
+}
+
+impl<'a> Delivery<'a> {
+    #[inline]
+    pub fn new(message: &'a Message<'a>, describe: Describe, encodings: &'a mut Encodings) -> Self {
+        Self { message, describe, fields: OnceCell::new(), encodings, encoded: [false; LAYOUTS] }
+    }
+
+    pub fn fields(&self) -> &Fields<'a> {
+        self.fields.get_or_init(|| (self.describe)(self.message))
+    }
+
+    /// The message in `layout`. `encode` runs, on an empty buffer, only for the first consumer.
+    #[inline]
+    pub fn encoded(&mut self, layout: Layout, encode: impl FnOnce(&Self, &mut Vec<u8>)) -> &[u8] {
+        let index = layout as usize;
+        if !self.encoded[index] {
+            let mut buffer = std::mem::take(&mut self.encodings.0[index]);
+            buffer.clear();
+            encode(self, &mut buffer);
+            self.encodings.0[index] = buffer;
+            self.encoded[index] = true;
+        }
+        &self.encodings.0[index]
+    }
+}

@@ -1,0 +1,70 @@
+//! The one message that all three protocols carry.
+//!
+//! A [`Message`] borrows everything, and holds what its own protocol sent beside the payload as
+//! opaque bytes. Those become [`Fields`] only when a consumer of another protocol needs them.
+
+mod delivery;
+mod fields;
+pub mod topic;
+
+use std::fmt;
+
+pub use delivery::{Delivery, Describe, Encodings, Layout};
+pub use fields::Fields;
+
+use crate::buffer::Slice;
+pub use crate::qos::Qos;
+use crate::time::Timestamp;
+
+/// The protocol that a message entered by.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Origin {
+    Mqtt,
+    Kafka,
+    Amqp,
+}
+
+impl Origin {
+    pub const ALL: [Origin; 3] = [Origin::Mqtt, Origin::Kafka, Origin::Amqp];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Origin::Mqtt => "mqtt",
+            Origin::Kafka => "kafka",
+            Origin::Amqp => "amqp",
+        }
+    }
+}
+
+/// The id that the broker assigns: a run of the broker, a core and a count, or else a stream, a
+/// partition and an offset.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct MessageId {
+    pub source: u64,
+    pub part: u32,
+    pub sequence: u64,
+}
+
+impl fmt::Display for MessageId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:x}-{}-{}", self.source, self.part, self.sequence)
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Message<'a> {
+    /// Valid by [`topic::check_topic`].
+    pub topic: &'a str,
+    pub payload: Slice<'a>,
+    pub qos: Qos,
+    pub retain: bool,
+    /// The broker's id. One that the publisher gave is among the [`Fields`], and wins.
+    pub id: MessageId,
+    /// When the broker received it; for a Kafka record, the record's timestamp.
+    pub received: Timestamp,
+    /// The client that published it, or empty if that is not known.
+    pub publisher: &'a str,
+    pub origin: Origin,
+    /// All else that the publisher sent, in a form that only `origin`'s protocol reads.
+    pub native: &'a [u8],
+}

@@ -1,0 +1,155 @@
+//! Each protocol's connection, as a state machine, and its mapping to the one message.
+//!
+//! A connection does no I/O and calls no engine. The shard hands it whole frames, replies and
+//! deliveries; it writes bytes and requests into its [`Context`]. No protocol imports another.
+
+pub mod amqp;
+mod in_order;
+pub mod kafka;
+pub mod mqtt;
+
+use std::borrow::Cow;
+use std::net::SocketAddr;
+use std::rc::Rc;
+
+use bytes::Bytes;
+pub use in_order::InOrder;
+
+use crate::buffer::{Slice, Writer};
+use crate::config::Limits;
+use crate::engine::stream::Catalog;
+use crate::engine::{Channel, Grant, Outcome, Publish, Reply, Request, Token};
+use crate::mesh::{Core, Placement};
+use crate::message::Delivery;
+use crate::time::{Instant, Now};
+
+/// What is the same for every connection of a shard.
+#[derive(Debug)]
+pub struct Environment {
+    pub limits: Limits,
+    pub placement: Placement,
+    /// The host and port that Kafka clients are told to use, if not those that they reached.
+    pub kafka_advertised: Option<(String, u16)>,
+}
+
+/// What a connection may read and write while it is called.
+pub struct Context<'a> {
+    pub now: Now,
+    pub environment: &'a Environment,
+    pub catalog: &'a Catalog,
+    /// The address that the client connected to.
+    pub local: SocketAddr,
+    pub out: Writer<'a>,
+    /// Bytes written earlier that the socket has not taken yet.
+    pub unsent: usize,
+    /// Carried out in order when the call returns, even if it ends the connection.
+    pub requests: &'a mut Vec<(Token, Request)>,
+    /// When bytes last came. It is `now` while the broker itself has stopped reading.
+    pub last_heard: Instant,
+    /// Something that it publishes to is behind, so its acknowledgements and credit must wait.
+    pub slowed: bool,
+}
+
+/// Room for the parts of a [`Publish`] that are not in its frame, such as an aliased topic.
+#[derive(Debug, Default)]
+pub struct Scratch {
+    pub topic: String,
+    pub native: Vec<u8>,
+    /// A message that came in several frames. The shard lets go of it after the publish.
+    pub joined: Bytes,
+}
+
+/// What the shard must do about a frame.
+#[derive(Debug)]
+pub enum Step<'a> {
+    Done,
+    Publish(Publish<'a>),
+    /// The connection belongs on that core, which starts it afresh from this same frame. Only a
+    /// first frame may say so, and only if nothing was written.
+    MoveTo(Core),
+}
+
+/// A connection ends itself. It has written whatever its protocol says at such an end.
+#[derive(Debug, PartialEq, Eq)]
+pub enum Hangup {
+    /// The client asked for it.
+    Goodbye,
+    /// For the log: what the client did wrong, or what the broker could not do for it.
+    Fault(Cow<'static, str>),
+}
+
+impl Hangup {
+    pub fn fault(reason: impl ToString) -> Self {
+        Self::Fault(reason.to_string().into())
+    }
+}
+
+/// Why the shard ends a connection.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Cause {
+    /// The socket is closed, or the connection hung up. There is nothing more to say.
+    Gone,
+    /// It did not say who it is in time.
+    Silent,
+    TakenOver,
+    /// It is too far behind to keep what it was promised.
+    Overflow,
+    Shutdown,
+}
+
+pub trait Protocol {
+    /// The length of the frame that `input` begins, once its first bytes tell. Refuses an oversize
+    /// frame here, before its body is waited for.
+    fn frame_len(&mut self, input: &[u8], cx: &mut Context<'_>) -> Result<Option<usize>, Hangup>;
+
+    /// Handles exactly one whole frame.
+    fn handle_frame<'a>(
+        &mut self,
+        frame: Slice<'a>,
+        scratch: &'a mut Scratch,
+        cx: &mut Context<'_>,
+    ) -> Result<Step<'a>, Hangup>;
+
+    /// While this is `false` the connection gets no frames. It is asked again after every call.
+    fn wants_frames(&self) -> bool;
+
+    /// Who the client says it is, possibly empty. `None` until it has said: till then it may move
+    /// to another core, and is closed after [`Limits::greeting_time`].
+    fn client(&self) -> Option<&Rc<str>>;
+
+    fn reply(&mut self, token: Token, reply: Reply, cx: &mut Context<'_>) -> Result<(), Hangup>;
+
+    /// The outcome of a [`Publish`] that had an `ack`.
+    fn published(&mut self, token: Token, outcome: Outcome);
+
+    /// Writes a message for `channel`, or keeps it until the client has room. `grants` are those
+    /// of each subscription that matched. Returns `false` if the client can never take it.
+    fn deliver(
+        &mut self,
+        channel: Channel,
+        grants: &[Grant],
+        delivery: &mut Delivery<'_>,
+        now: Now,
+        out: &mut Writer<'_>,
+    ) -> bool;
+
+    /// Bytes of deliveries kept for `channel`. The engine bounds them.
+    fn kept(&self, channel: Channel) -> usize;
+
+    /// Called once at the end of each turn in which anything happened to the connection: it was
+    /// called, its bytes were sent, it stopped being slowed, or its deadline came. Acknowledgements,
+    /// credit and timeouts belong here.
+    fn flush(&mut self, cx: &mut Context<'_>) -> Result<(), Hangup>;
+
+    /// When `flush` must next be called if nothing else happens. Asked after each `flush`.
+    fn deadline(&self) -> Option<Instant>;
+
+    /// The last call, however the connection ends. Its subscriptions are removed for it. What it
+    /// returns is published in its name.
+    fn close<'a>(
+        &mut self,
+        cause: Cause,
+        scratch: &'a mut Scratch,
+        cx: &mut Context<'_>,
+    ) -> Option<Publish<'a>>;
+}
