@@ -1,0 +1,343 @@
+//! Keeps the latest record of each key: maps the keys that are new since the last pass, then
+//! rewrites the closed segments up to where the map ends. Offsets never change.
+//!
+//! A core runs one pass at a time, in short steps with a pause after each. Segments are replaced
+//! from the oldest on, so a crash never leaves an old value without the tombstone that follows it.
+
+use std::collections::{BTreeSet, VecDeque};
+use std::time::Duration;
+
+use bytes::{Buf, Bytes};
+use hashbrown::HashMap;
+use siphasher::sip128::SipHasher13;
+
+use super::read::decode_span;
+use super::{Store, Urgency};
+use crate::batch::{self, Batch, BatchError, Offset, Record};
+use crate::log::disk::Task;
+use crate::log::extent::{Extent, ExtentWriter};
+use crate::log::segment::Span;
+use crate::log::{Change, FileOutput, LogHead, LogId, Priority, Segment, StorageError};
+use crate::time::{Instant, Timestamp};
+
+const PAUSE: Duration = Duration::from_micros(400);
+/// What a record counts for in a step's budget, beside its bytes.
+const RECORD_COST: usize = 128;
+/// A log remembers when this many passes first saw tombstones.
+const TOMBSTONE_TIMES: usize = 32;
+/// A stored batch was checked against the real limit when it came in.
+const INFLATE_LIMIT: usize = i32::MAX as usize;
+
+#[derive(Debug, Default)]
+pub(super) struct Compactions {
+    due: BTreeSet<LogId>,
+    last: Option<LogId>,
+    pass: Option<Box<Pass>>,
+    not_before: Instant,
+}
+
+impl Compactions {
+    pub fn is_working_on(&self, log: LogId) -> bool {
+        self.pass.as_ref().is_some_and(|pass| pass.log == log)
+    }
+
+    pub fn deadline(&self) -> Option<Instant> {
+        let can_step = self.pass.as_ref().map_or(!self.due.is_empty(), |pass| pass.io.is_none());
+        can_step.then_some(self.not_before)
+    }
+}
+
+#[derive(Debug)]
+enum Io {
+    Read(Span),
+    Write(Vec<Extent>),
+}
+
+/// The segment being written, which will stand for all offsets of those that it replaces.
+#[derive(Debug)]
+struct Output {
+    segment: Segment,
+    kept: Vec<u8>,
+}
+
+#[derive(Debug)]
+struct Pass {
+    log: LogId,
+    keys: KeyMap,
+    is_mapping: bool,
+    /// The segments that it works on end here.
+    end: Offset,
+    /// Where the next span is read.
+    next: Offset,
+    input: VecDeque<Bytes>,
+    output: Option<Output>,
+    io: Option<Io>,
+    scratch: Vec<u8>,
+}
+
+/// Decides which records stay.
+#[derive(Debug)]
+struct KeyMap {
+    /// Keyed with a secret, so that no producer can make two keys collide.
+    hasher: SipHasher13,
+    latest: HashMap<u128, Offset>,
+    capacity: usize,
+    /// The offsets whose keys are in the map.
+    mapped: std::ops::Range<Offset>,
+    tombstones_expired_before: Offset,
+    saw_tombstone: bool,
+}
+
+impl KeyMap {
+    /// Returns `false`, and ends the mapped range, if the map is full.
+    fn add(&mut self, record: &Record<'_>) -> bool {
+        let Some(key) = record.key.filter(|_| record.offset >= self.mapped.start) else {
+            return true;
+        };
+        let hash = self.hasher.hash(key).as_u128();
+        if self.latest.len() >= self.capacity && !self.latest.contains_key(&hash) {
+            self.mapped.end = record.offset;
+            return false;
+        }
+        self.latest.insert(hash, record.offset);
+        self.saw_tombstone |= record.value.is_none();
+        true
+    }
+
+    fn keeps(&self, record: &Record<'_>) -> bool {
+        let Some(key) = record.key else { return true };
+        let latest = self.latest.get(&self.hasher.hash(key).as_u128());
+        let has_expired = record.value.is_none() && record.offset < self.tombstones_expired_before;
+        latest.is_none_or(|latest| record.offset >= *latest) && !has_expired
+    }
+}
+
+impl Pass {
+    /// Maps or copies batches of the input until `budget` is spent.
+    fn digest(&mut self, mut budget: usize) -> Result<(), BatchError> {
+        while budget > 0
+            && let Some(mut batches) = self.input.pop_front()
+        {
+            let batch = Batch::parse(&batches)?;
+            let mut spend = |record: &Record<'_>| {
+                budget = budget.saturating_sub(RECORD_COST + record.bytes().len());
+            };
+            if let Some(Output { kept, .. }) = &mut self.output {
+                let start = kept.len();
+                let count =
+                    batch::retain(&batch, &mut self.scratch, INFLATE_LIMIT, kept, |record| {
+                        spend(record);
+                        self.keys.keeps(record)
+                    })?;
+                // The last batch stays even if empty: from it a reader learns that it is at the end.
+                if count == 0 && batch.next_offset() < self.end {
+                    kept.truncate(start);
+                }
+            } else {
+                for record in batch.records(&mut self.scratch, INFLATE_LIMIT)? {
+                    let record = record?;
+                    spend(&record);
+                    if !self.keys.add(&record) {
+                        self.input.clear();
+                        self.next = self.end;
+                        return Ok(());
+                    }
+                }
+            }
+            batches.advance(batch.total_len());
+            if !batches.is_empty() {
+                self.input.push_front(batches);
+            }
+        }
+        Ok(())
+    }
+}
+
+fn expired_before(head: &LogHead, delay: Duration, now: Timestamp) -> Option<Offset> {
+    let expired = head.tombstones.iter().take_while(|(_, seen)| *seen + delay <= now);
+    expired.last().map(|(offset, _)| *offset)
+}
+
+impl Store {
+    pub(super) fn consider_compaction(&mut self, id: LogId) {
+        if !self.compactions.is_working_on(id) && self.plan_pass(id).is_some() {
+            self.compactions.due.insert(id);
+        }
+    }
+
+    /// The offsets that a pass would map, and where its expired tombstones end, if one is due.
+    fn plan_pass(&self, id: LogId) -> Option<(std::ops::Range<Offset>, Offset)> {
+        let log = &self.logs[&id];
+        let rule =
+            log.policy?.compaction.filter(|_| log.damage.is_none() && self.is_available())?;
+        let end = log.settled().last()?.offsets.end;
+        let new = log.settled().filter(|segment| segment.offsets.end > log.head.compacted);
+        let dirty: u64 = new.map(|segment| segment.len).sum();
+        let total: u64 = log.settled().map(|segment| segment.len).sum();
+        let expired = expired_before(&log.head, rule.tombstone_delay, self.now.wall)
+            .filter(|expired| *expired <= end);
+        let is_due =
+            expired.is_some() || (dirty > 0 && dirty as f64 >= rule.dirty_ratio * total as f64);
+        is_due.then(|| {
+            (log.head.compacted.clamp(log.head.start, end)..end, expired.unwrap_or_default())
+        })
+    }
+
+    fn start_pass(&mut self) -> Option<Box<Pass>> {
+        let Compactions { due, last, .. } = &mut self.compactions;
+        let log = *due.iter().find(|log| Some(**log) > *last).or(due.first())?;
+        due.remove(&log);
+        *last = Some(log);
+        let (mapped, tombstones_expired_before) = self.plan_pass(log)?;
+        let capacity = self.sizes.compaction_keys;
+        Some(Box::new(Pass {
+            log,
+            is_mapping: true,
+            end: mapped.end,
+            next: mapped.start,
+            keys: KeyMap {
+                hasher: SipHasher13::new_with_keys(self.manifest.salt, self.manifest.run),
+                // Sized once, since growing a large table would stall the shard.
+                latest: HashMap::with_capacity(capacity.min((mapped.end - mapped.start) as usize)),
+                capacity,
+                mapped,
+                tombstones_expired_before,
+                saw_tombstone: false,
+            },
+            input: VecDeque::new(),
+            output: None,
+            io: None,
+            scratch: Vec::new(),
+        }))
+    }
+
+    pub(super) fn step_compaction(&mut self) {
+        if self.compactions.deadline().is_none_or(|due| due > self.now.instant) {
+            return;
+        }
+        let Some(mut pass) = self.compactions.pass.take().or_else(|| self.start_pass()) else {
+            return;
+        };
+        if !pass.input.is_empty() {
+            self.compactions.not_before = self.now.instant + PAUSE;
+            if let Err(error) = pass.digest(self.sizes.compaction_step) {
+                return self.abandon_pass(&pass, &error);
+            }
+        }
+        if !pass.input.is_empty() || self.advance_pass(&mut pass) {
+            self.compactions.pass = Some(pass);
+        }
+    }
+
+    /// With its input used up, starts the pass's next read or write. Returns `false` at its end.
+    fn advance_pass(&mut self, pass: &mut Pass) -> bool {
+        let log = &self.logs[&pass.log];
+        if pass.is_mapping && pass.next >= pass.end {
+            pass.is_mapping = false;
+            pass.next = log.head.start;
+            pass.end = log.segment_at(pass.keys.mapped.end + -1).offsets.end;
+        }
+        if let Some(output) = &mut pass.output {
+            let limit = log.policy.map_or(0, |policy| policy.segment_bytes);
+            let is_complete = pass.next >= pass.end || {
+                let following = log.segment_at(pass.next);
+                let len = output.segment.len + output.kept.len() as u64;
+                following.offsets.start == pass.next && len >= limit / 2
+            };
+            let is_written = output.segment.offsets.end == pass.next;
+            if !is_written && (is_complete || output.kept.len() >= self.sizes.extent) {
+                pass.io = Some(self.write_output(output, pass.next));
+                return true;
+            } else if is_complete && let Some(output) = pass.output.take() {
+                self.replace_segments(output.segment);
+            }
+        }
+        if pass.next >= pass.end {
+            self.finish_pass(pass);
+            return false;
+        }
+        if !pass.is_mapping && pass.output.is_none() {
+            let segment = Segment::new(self.new_segment_id(pass.log), pass.next, self.now.wall);
+            pass.output = Some(Output { segment, kept: Vec::new() });
+        }
+        let span = self.logs[&pass.log].span_at(pass.next);
+        self.disk.start(Task::Compact, Priority::Background, [span.read_op()]);
+        pass.io = Some(Io::Read(span));
+        true
+    }
+
+    fn write_output(&mut self, Output { segment, kept }: &mut Output, end: Offset) -> Io {
+        let mut writer = ExtentWriter::new(segment.id, segment.offsets.end, kept.len());
+        for batch in batch::batches(kept).flatten() {
+            writer.push(batch.bytes(), batch.base_offset());
+        }
+        writer.close(end);
+        kept.clear();
+        let (bytes, extents) = writer.finish();
+        self.space.count(bytes.len());
+        self.disk.start(Task::Compact, Priority::Background, segment.append_ops(bytes));
+        Io::Write(extents)
+    }
+
+    pub(super) fn compaction_io_finished(&mut self, result: Result<FileOutput, StorageError>) {
+        let mut pass = self.compactions.pass.take().expect("a pass outlives its I/O");
+        let outcome = match pass.io.take().expect("the pass had I/O in flight") {
+            Io::Read(span) => decode_span(&span, result).map(|extents| {
+                let bodies = extents.into_iter().map(|extent| extent.batches);
+                pass.input.extend(bodies.filter(|batches| !batches.is_empty()));
+                pass.next = span.offsets.end;
+            }),
+            Io::Write(extents) => result.map(|_| {
+                let output = pass.output.as_mut().expect("a write has an output");
+                extents.iter().for_each(|extent| output.segment.add(extent, self.sizes.extent));
+            }),
+        };
+        match outcome {
+            Ok(()) if self.is_damaged(pass.log) => self.abandon_pass(&pass, &"it is damaged"),
+            Ok(()) => self.compactions.pass = Some(pass),
+            Err(error) => {
+                self.abandon_pass(&pass, &error);
+                if let StorageError::Damaged(damage) = error {
+                    self.mark_damaged(pass.log, damage);
+                }
+            }
+        }
+    }
+
+    fn replace_segments(&mut self, mut new: Segment) {
+        let (id, offsets) = (new.id.log, new.offsets.clone());
+        let segments = &mut self.log_mut(id).segments;
+        let first = segments.partition_point(|segment| segment.offsets.start < offsets.start);
+        let last = segments.partition_point(|segment| segment.offsets.end <= offsets.end);
+        (new.opened, new.written) = (segments[first].opened, segments[last - 1].written);
+        new.closed = true;
+        let change = Change::put(&new.id, &new);
+        let replaced: Vec<_> = segments.drain(first..last).collect();
+        segments.insert(first, new);
+        self.cache.forget(id, offsets);
+        self.change(change, Urgency::Interval);
+        replaced.iter().for_each(|segment| self.drop_segment(segment.id));
+    }
+
+    fn finish_pass(&mut self, Pass { log, keys, .. }: &Pass) {
+        let now = self.now.wall;
+        let head = &mut self.log_mut(*log).head;
+        head.compacted = head.compacted.max(keys.mapped.end);
+        head.tombstones.retain(|(offset, _)| *offset > keys.tombstones_expired_before);
+        if keys.saw_tombstone {
+            // Dropping an entry makes its tombstones wait for the next one's time, which is safe.
+            if head.tombstones.len() >= TOMBSTONE_TIMES {
+                head.tombstones.pop();
+            }
+            head.tombstones.push((keys.mapped.end, now));
+        }
+        self.put_head(*log);
+        self.apply_retention(*log);
+        self.consider_compaction(*log);
+    }
+
+    fn abandon_pass(&mut self, pass: &Pass, reason: &dyn std::fmt::Display) {
+        tracing::warn!(log = ?pass.log, "compaction gave up for now: {reason}");
+        self.discards.extend(pass.output.as_ref().map(|output| output.segment.file()));
+    }
+}

@@ -1,0 +1,171 @@
+//! Reads batches from the tail or the cache, and loads the spans that are in neither.
+//!
+//! Only synced offsets are shown, and no byte from a segment before its checksum has held.
+
+use std::collections::VecDeque;
+
+use bytes::Bytes;
+
+use super::{Event, Store};
+use crate::batch::{self, NO_TIMESTAMP, Offset};
+use crate::log::disk::Task;
+use crate::log::extent::Extent;
+use crate::log::segment::Span;
+use crate::log::state::header_of;
+use crate::log::{Damage, FileName, FileOutput, LogId, Priority, SegmentId, StorageError};
+
+const LOADS_IN_FLIGHT: usize = 4;
+
+#[derive(Debug)]
+pub enum Read {
+    /// Each chunk is one or more whole batches. `next` is where to read on.
+    Ready {
+        chunks: Vec<Bytes>,
+        next: Offset,
+    },
+    /// Ask again after the log's next event.
+    Loading,
+    OutOfRange,
+    Damaged,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Loads {
+    in_flight: Vec<Span>,
+    /// Logs whose readers found too many loads in flight.
+    waiting: VecDeque<LogId>,
+}
+
+impl Store {
+    /// Whole batches from the one that holds `from`: up to `max_bytes`, but at least one unless
+    /// that is zero.
+    pub fn read(&mut self, id: LogId, from: Offset, max_bytes: usize) -> Read {
+        let log = &self.logs[&id];
+        if log.damage.is_some() {
+            return Read::Damaged;
+        } else if from < log.head.start || from > log.next {
+            return Read::OutOfRange;
+        }
+        let (mut chunks, mut next, mut len) = (Vec::new(), from, 0);
+        while next < log.durable && len < max_bytes {
+            let (source, end) = if next >= log.flushed() {
+                let batch = &log.tail[log.tail_index(next)];
+                (&batch.bytes, batch.end)
+            } else if let Some(extent) = self.cache.get(id, next) {
+                (&extent.batches, extent.offsets.end)
+            } else {
+                // With something to give, this reads ahead for the reader's next call.
+                self.load(log.span_at(next), chunks.is_empty());
+                return if chunks.is_empty() {
+                    Read::Loading
+                } else {
+                    Read::Ready { chunks, next }
+                };
+            };
+            let (mut taken, mut is_last) = (0..0, false);
+            for batch in batch::batches(source).flatten() {
+                let size = batch.total_len();
+                if batch.next_offset() <= next {
+                    taken = taken.end + size..taken.end + size;
+                } else if batch.next_offset() > log.durable || (len > 0 && len + size > max_bytes) {
+                    is_last = true;
+                    break;
+                } else {
+                    (taken.end, len, next) = (taken.end + size, len + size, batch.next_offset());
+                }
+            }
+            chunks.extend((!taken.is_empty()).then(|| source.slice(taken)));
+            if is_last {
+                break;
+            }
+            next = end;
+        }
+        Read::Ready { chunks, next }
+    }
+
+    /// An offset at or before the first record with a timestamp of `time` or later.
+    pub fn offset_near(&self, id: LogId, time: i64) -> Offset {
+        let log = &self.logs[&id];
+        let found = log.segments.iter().find_map(|segment| segment.first_offset_from(time));
+        found.unwrap_or(log.flushed()).min(log.durable)
+    }
+
+    pub fn max_timestamp(&self, id: LogId) -> i64 {
+        let log = &self.logs[&id];
+        let tail = log.tail.iter().take(log.tail_index(log.durable));
+        (log.segments.iter().map(|segment| segment.max_timestamp()))
+            .chain(tail.map(|batch| header_of(&batch.bytes).max_timestamp()))
+            .fold(NO_TIMESTAMP, i64::max)
+    }
+
+    fn load(&mut self, span: Span, is_awaited: bool) {
+        let (segment, position) = (span.segment, span.bytes.start);
+        if self.loads.position(segment, position).is_some() {
+            return;
+        }
+        if self.loads.in_flight.len() < LOADS_IN_FLIGHT {
+            let task = Task::Load { segment, position };
+            self.disk.start(task, Priority::Background, [span.read_op()]);
+            self.loads.in_flight.push(span);
+        } else if is_awaited && !self.loads.waiting.contains(&segment.log) {
+            self.loads.waiting.push_back(segment.log);
+        }
+    }
+
+    pub(super) fn load_finished(
+        &mut self,
+        segment: SegmentId,
+        position: u64,
+        result: Result<FileOutput, StorageError>,
+    ) {
+        let index = self.loads.position(segment, position).expect("the load was in flight");
+        let span = self.loads.in_flight.swap_remove(index);
+        let id = segment.log;
+        // Retention or compaction may have taken the segment meanwhile.
+        let log = &self.logs[&id];
+        let offset = span.offsets.start;
+        let is_current = offset >= log.head.start && log.segment_at(offset).id == segment;
+        // Readers that have waited longer get the free place before this log's own can read ahead.
+        self.events.extend(self.loads.waiting.pop_front().map(Event::Loaded));
+        match is_current.then(|| decode_span(&span, result)) {
+            None => self.events.push_back(Event::Loaded(id)),
+            Some(Ok(extents)) => {
+                self.cache.insert(id, extents);
+                self.events.push_back(Event::Loaded(id));
+            }
+            Some(Err(StorageError::Damaged(damage))) => self.mark_damaged(id, damage),
+            Some(Err(error)) => {
+                tracing::error!("{error}");
+                self.events.push_back(Event::Unreadable(id));
+            }
+        }
+    }
+
+    /// Calls on the next waiting log while there is room for its load.
+    pub(super) fn wake_waiting_reader(&mut self) -> Option<Event> {
+        let has_room = self.loads.in_flight.len() < LOADS_IN_FLIGHT;
+        self.loads.waiting.pop_front_if(|_| has_room).map(Event::Loaded)
+    }
+}
+
+impl Loads {
+    fn position(&self, segment: SegmentId, position: u64) -> Option<usize> {
+        self.in_flight
+            .iter()
+            .position(|span| (span.segment, span.bytes.start) == (segment, position))
+    }
+}
+
+pub(super) fn decode_span(
+    span: &Span,
+    result: Result<FileOutput, StorageError>,
+) -> Result<Vec<Extent>, StorageError> {
+    match result {
+        Ok(FileOutput::Bytes(bytes)) => Ok(span.decode(&bytes)?),
+        Ok(other) => unreachable!("a read gives bytes, not {other:?}"),
+        Err(error) if error.is_not_found() => {
+            Err(Damage::Missing(FileName::Segment(span.segment)).into())
+        }
+        Err(error) => Err(error),
+    }
+}

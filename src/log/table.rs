@@ -1,0 +1,123 @@
+//! Durable state other than records: one table of keys and values.
+//!
+//! A feature declares a [`Stored`] type and puts and deletes values of it. Logging, checkpoints,
+//! recovery and moving to another core count then need nothing more from it.
+
+use std::collections::BTreeMap;
+use std::ops::Bound;
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::StorageError;
+use super::commit::Entry;
+use crate::mesh::Slot;
+
+/// Every kind of stored value. The numbers are on disk.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(u8)]
+pub enum Kind {
+    LogHead = 1,
+    Segment = 2,
+    Stream = 3,
+    Producer = 4,
+    RoutingCursor = 5,
+    ForwardMark = 6,
+}
+
+/// A value in the table. Its encoding is postcard's, so a change to its fields changes the format.
+pub trait Stored: Serialize + DeserializeOwned {
+    const KIND: Kind;
+    type Id: Serialize + DeserializeOwned;
+
+    /// Only the core that owns this slot may change the value, and it is recovered there.
+    fn slot(id: &Self::Id) -> Slot;
+}
+
+/// A key is its kind, its slot and its id.
+fn key<T: Stored>(id: &T::Id) -> Box<[u8]> {
+    encode(&(T::KIND as u8, T::slot(id), id))
+}
+
+fn encode(value: &impl Serialize) -> Box<[u8]> {
+    postcard::to_stdvec(value).expect("stored types are plain data").into()
+}
+
+pub(super) fn slot_of(key: &[u8]) -> Slot {
+    postcard::from_bytes::<(u8, Slot)>(key).map_or(Slot::FIRST, |(_, slot)| slot)
+}
+
+#[derive(Clone, Debug)]
+pub struct Change {
+    key: Box<[u8]>,
+    value: Option<Box<[u8]>>,
+}
+
+impl Change {
+    pub fn put<T: Stored>(id: &T::Id, value: &T) -> Self {
+        Self { key: key::<T>(id), value: Some(encode(value)) }
+    }
+
+    pub fn delete<T: Stored>(id: &T::Id) -> Self {
+        Self { key: key::<T>(id), value: None }
+    }
+
+    pub(super) fn raw(key: &[u8], value: Option<&[u8]>) -> Self {
+        Self { key: key.into(), value: value.map(Box::from) }
+    }
+
+    pub(super) fn entry(&self) -> Entry<'_> {
+        match &self.value {
+            Some(value) => Entry::Put { key: &self.key, value },
+            None => Entry::Delete { key: &self.key },
+        }
+    }
+}
+
+/// The latest value of each key, as staged in the journal.
+#[derive(Debug, Default)]
+pub struct Table {
+    values: BTreeMap<Box<[u8]>, Box<[u8]>>,
+    bytes: usize,
+}
+
+impl Table {
+    pub fn apply(&mut self, Change { key, value }: Change) {
+        let key_len = key.len();
+        let old = match value {
+            Some(value) => {
+                self.bytes += key_len + value.len();
+                self.values.insert(key, value)
+            }
+            None => self.values.remove(&key),
+        };
+        self.bytes -= old.map_or(0, |old| key_len + old.len());
+    }
+
+    /// Takes in a table that has none of this one's keys.
+    pub(super) fn absorb(&mut self, mut other: Table) {
+        self.bytes += other.bytes;
+        self.values.append(&mut other.values);
+    }
+
+    pub fn all<T: Stored>(&self) -> Result<Vec<(T::Id, T)>, StorageError> {
+        let kind = T::KIND as u8;
+        let decode = |(key, value): (&[u8], &[u8])| {
+            let (_, _, id) = postcard::from_bytes::<(u8, Slot, T::Id)>(key)?;
+            Ok::<_, postcard::Error>((id, postcard::from_bytes(value)?))
+        };
+        (self.from(&[kind]).take_while(|(key, _)| key[0] == kind).map(decode))
+            .collect::<Result<_, _>>()
+            .map_err(|_| StorageError::Unreadable(kind))
+    }
+
+    /// Keys and values in order, from `first`.
+    pub fn from(&self, first: &[u8]) -> impl Iterator<Item = (&[u8], &[u8])> + use<'_> {
+        let range = self.values.range::<[u8], _>((Bound::Included(first), Bound::Unbounded));
+        range.map(|(key, value)| (&key[..], &value[..]))
+    }
+
+    pub(super) fn bytes(&self) -> usize {
+        self.bytes
+    }
+}
