@@ -1,0 +1,67 @@
+//! Kafka's error code for each of the engine's errors.
+
+use crate::batch::BatchError;
+use crate::codec::kafka::{ResponseError, StrBytes};
+use crate::engine::stream::StreamError;
+
+/// What every request that needs a transaction gets. Of the errors that may answer such a request,
+/// it is the one that no client retries.
+pub const NO_TRANSACTIONS: ResponseError = ResponseError::TransactionalIdAuthorizationFailed;
+
+/// An error message may quote the request, and older versions give it a 16-bit length.
+const MAX_MESSAGE_LEN: usize = 1024;
+
+pub fn code_of(error: &StreamError) -> ResponseError {
+    match error {
+        StreamError::BadName => ResponseError::InvalidTopicException,
+        StreamError::Exists => ResponseError::TopicAlreadyExists,
+        StreamError::BadPartitionCount { .. } => ResponseError::InvalidPartitions,
+        StreamError::BadConfig(_) => ResponseError::InvalidConfig,
+        StreamError::NoSuchPartition => ResponseError::UnknownTopicOrPartition,
+        StreamError::OutOfRange { .. } => ResponseError::OffsetOutOfRange,
+        StreamError::BadBatch(error) => code_of_batch(error),
+        StreamError::BadRecord(_) => ResponseError::InvalidRecord,
+        StreamError::TooLarge { .. } => ResponseError::MessageTooLarge,
+        StreamError::Transactional => NO_TRANSACTIONS,
+        StreamError::OutOfOrderSequence => ResponseError::OutOfOrderSequenceNumber,
+        StreamError::StaleEpoch => ResponseError::InvalidProducerEpoch,
+        StreamError::DiskUnavailable | StreamError::Damaged => ResponseError::KafkaStorageError,
+        // Clients take this one to mean that the batch may have been stored.
+        StreamError::Unknown => ResponseError::RequestTimedOut,
+    }
+}
+
+/// A client retries a corrupt batch, since the network may be at fault, and not an invalid one.
+fn code_of_batch(error: &BatchError) -> ResponseError {
+    match error {
+        BatchError::Truncated
+        | BatchError::UnknownMagic(_)
+        | BatchError::BadLength(_)
+        | BatchError::BadChecksum { .. } => ResponseError::CorruptMessage,
+        BatchError::UnknownCodec(_) => ResponseError::UnsupportedCompressionType,
+        BatchError::InflatesPastLimit { .. } => ResponseError::MessageTooLarge,
+        BatchError::LogAppendTimeFromClient => ResponseError::InvalidTimestamp,
+        BatchError::OldMagic(_)
+        | BatchError::CountMismatch
+        | BatchError::BadOffsetDeltas
+        | BatchError::BadCompression(_)
+        | BatchError::MalformedRecord
+        | BatchError::Empty
+        | BatchError::ControlFromClient
+        | BatchError::BadProducer => ResponseError::InvalidRecord,
+    }
+}
+
+/// For a version older than KAFKA_STORAGE_ERROR: the code that makes its clients retry instead.
+pub fn before_storage_errors(code: ResponseError) -> ResponseError {
+    match code {
+        ResponseError::KafkaStorageError => ResponseError::NotLeaderOrFollower,
+        other => other,
+    }
+}
+
+pub fn message(reason: impl ToString) -> Option<StrBytes> {
+    let mut text = reason.to_string();
+    text.truncate(text.floor_char_boundary(MAX_MESSAGE_LEN));
+    Some(StrBytes::from_string(text))
+}
