@@ -1,8 +1,9 @@
 //! One message on its way to many consumers: translated at most once, encoded once for each layout.
 
-use std::cell::OnceCell;
+use std::cell::{Cell, OnceCell};
 
 use super::{Fields, Message};
+use crate::time::Timestamp;
 
 /// Reads a message's fields out of the form that its own protocol left them in.
 pub type Describe = for<'a> fn(&Message<'a>) -> Fields<'a>;
@@ -32,16 +33,40 @@ pub struct Delivery<'a> {
     fields: OnceCell<Fields<'a>>,
     encodings: &'a mut Encodings,
     encoded: [bool; LAYOUTS],
+    omitted: Cell<usize>,
 }
 
 impl<'a> Delivery<'a> {
     #[inline]
     pub fn new(message: &'a Message<'a>, describe: Describe, encodings: &'a mut Encodings) -> Self {
-        Self { message, describe, fields: OnceCell::new(), encodings, encoded: [false; LAYOUTS] }
+        Self {
+            message,
+            describe,
+            fields: OnceCell::new(),
+            encodings,
+            encoded: [false; LAYOUTS],
+            omitted: Cell::new(0),
+        }
     }
 
     pub fn fields(&self) -> &Fields<'a> {
         self.fields.get_or_init(|| (self.describe)(self.message))
+    }
+
+    /// When the message stops being worth delivering. Most are known never to at a glance.
+    #[inline]
+    pub fn expires_at(&self) -> Option<Timestamp> {
+        if self.message.native.is_empty() { None } else { self.fields().expires_at }
+    }
+
+    /// Counts fields that a translation had no way to carry.
+    pub fn note_omitted(&self, count: usize) {
+        self.omitted.set(self.omitted.get() + count);
+    }
+
+    /// How many fields were left out, over all the translations made so far.
+    pub fn omitted(&self) -> usize {
+        self.omitted.get()
     }
 
     /// The message in `layout`. `encode` runs, on an empty buffer, only for the first consumer.

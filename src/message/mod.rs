@@ -5,12 +5,17 @@
 
 mod delivery;
 mod fields;
+pub mod flat;
+mod numeral;
 pub mod topic;
+mod value;
 
 use std::fmt;
 
 pub use delivery::{Delivery, Describe, Encodings, Layout};
-pub use fields::Fields;
+pub use fields::{Fields, Header, MAX_HEADERS};
+pub use numeral::Numeral;
+pub use value::{Kind, Value};
 
 use crate::buffer::Slice;
 pub use crate::qos::Qos;
@@ -47,7 +52,7 @@ pub struct MessageId {
 
 impl fmt::Display for MessageId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:x}-{}-{}", self.source, self.part, self.sequence)
+        f.write_str(Numeral::from(*self).as_str())
     }
 }
 

@@ -1,10 +1,14 @@
-//! A message as a record of a stream, and a record as a message.
+//! A message as a record of a stream, and a record as a message: Kafka's side of the mapping.
 
 use std::borrow::Cow;
 
-use crate::batch::{Record, encode_record_body};
+use smallvec::SmallVec;
+
+use crate::batch::{NO_TIMESTAMP, Record, encode_record_body};
 use crate::buffer::Slice;
-use crate::message::{Delivery, Fields, Message, MessageId, Origin, Qos};
+use crate::message::flat::{self, Typed, Types};
+use crate::message::topic::check_topic;
+use crate::message::{Delivery, Fields, Kind, Message, MessageId, Numeral, Origin, Qos, Value};
 use crate::time::Timestamp;
 
 /// What the stream that collects a message adds to it.
@@ -15,6 +19,9 @@ pub struct Collected<'a> {
     pub names_topic: bool,
 }
 
+/// The headers that follow the publisher's own. There is room for every one of them.
+type Added<'a> = SmallVec<[(&'static str, &'a [u8]); 12]>;
+
 /// Appends the key, value and headers of the message's record, and returns its timestamp.
 pub fn write_body(
     delivery: &Delivery<'_>,
@@ -22,15 +29,86 @@ pub fn write_body(
     out: &mut Vec<u8>,
 ) -> Timestamp {
     let message = delivery.message;
-    let topic = collected.names_topic.then_some((&b"mq.topic"[..], Some(message.topic.as_bytes())));
-    encode_record_body(out, collected.key, Some(&message.payload), topic);
+    if message.origin == Origin::Kafka
+        && let Some(record) = Record::parse(message.native)
+    {
+        copy_body(&record, message.topic, collected, out);
+        return message.received;
+    }
+    translate_body(delivery, collected, out);
     delivery.fields().timestamp.unwrap_or(message.received)
+}
+
+/// A record that another stream collects changes only in what that stream must add.
+fn copy_body(record: &Record<'_>, topic: &str, collected: Collected<'_>, out: &mut Vec<u8>) {
+    let own = record.headers().filter(|(name, _)| *name != flat::TOPIC.as_bytes());
+    let key = record.key.filter(|&key| Some(key) != collected.key);
+    let added =
+        [(flat::KEY, key), (flat::TOPIC, collected.names_topic.then_some(topic.as_bytes()))];
+    let added = added.into_iter().filter_map(|(name, value)| Some((name.as_bytes(), Some(value?))));
+    encode_record_body(out, collected.key, record.value, own.chain(added));
+}
+
+fn translate_body(delivery: &Delivery<'_>, collected: Collected<'_>, out: &mut Vec<u8>) {
+    let (message, fields) = (delivery.message, delivery.fields());
+    delivery.note_omitted(fields.omitted);
+    let assigned = Numeral::from(message.id);
+    let expires_at = fields.expires_at.map(Numeral::from);
+    let qos = [b'0' + message.qos as u8];
+    let types = stated_types(fields);
+    let flag = |is_set: bool| is_set.then_some(flat::TRUE.as_bytes());
+
+    let mut added = Added::new();
+    let mut add = |name, value| {
+        if let Some(value) = value {
+            added.push((name, value));
+        }
+    };
+    add(flat::CONTENT_TYPE, fields.content_type.as_deref().map(str::as_bytes));
+    add(flat::UTF8, flag(fields.utf8));
+    add(flat::CORRELATION, fields.correlation.as_ref().map(|value| &*value.bytes));
+    add(flat::REPLY_TO, fields.reply_to.as_deref().map(str::as_bytes));
+    add(flat::EXPIRES_AT, expires_at.as_ref().map(Numeral::as_bytes));
+    add(flat::KEY, fields.key.as_deref().filter(|&key| Some(key) != collected.key));
+    add(flat::QOS, Some(&qos));
+    add(flat::RETAIN, flag(message.retain));
+    add(flat::ID, Some(fields.id.as_ref().map_or(assigned.as_bytes(), |id| &id.bytes)));
+    add(flat::CLIENT, Some(message.publisher.as_bytes()).filter(|client| !client.is_empty()));
+    add(flat::TOPIC, collected.names_topic.then_some(message.topic.as_bytes()));
+    add(flat::TYPES, types.as_deref().map(str::as_bytes));
+
+    let own = fields.headers.iter().map(|header| {
+        (header.name.as_bytes(), (header.value.kind != Kind::Null).then_some(&*header.value.bytes))
+    });
+    let added = added.iter().map(|&(name, value)| (name.as_bytes(), Some(value)));
+    let value = (!fields.null).then_some(message.payload.bytes());
+    encode_record_body(out, collected.key, value, own.chain(added));
+}
+
+fn stated_types(fields: &Fields<'_>) -> Option<String> {
+    let own = fields.headers.iter().map(|header| {
+        let Value { kind, bytes } = &header.value;
+        let implied = *kind == Kind::String && !bytes.contains(&0);
+        Typed { name: &header.name, kind: *kind, implied }
+    });
+    let assigned = Typed { name: flat::ID, kind: Kind::String, implied: true };
+    let id = fields.id.as_ref().map_or(assigned, |id| Typed::id(flat::ID, id));
+    let correlation = fields.correlation.as_ref().map(|id| Typed::id(flat::CORRELATION, id));
+    Types::state(own.chain(correlation).chain([id]))
+}
+
+fn last_header<'a>(record: &Record<'a>, name: &str) -> Option<&'a str> {
+    let (_, value) = record.headers().filter(|(found, _)| *found == name.as_bytes()).last()?;
+    str::from_utf8(value?).ok()
+}
+
+fn parse_qos(text: &str) -> Option<Qos> {
+    Qos::from_u8(text.parse().ok()?)
 }
 
 /// The topic that a produced record says it has.
 pub fn claimed_topic<'a>(record: &Record<'a>) -> Option<&'a str> {
-    let (_, value) = record.headers().filter(|(name, _)| *name == b"mq.topic").last()?;
-    str::from_utf8(value?).ok()
+    last_header(record, flat::TOPIC)
 }
 
 /// A produced record as a message. `batch` is where its value may be shared from, and `qos` is
@@ -45,8 +123,8 @@ pub fn message<'a>(
     Message {
         topic,
         payload: batch.narrow(record.value.unwrap_or_default()),
-        qos,
-        retain: false,
+        qos: last_header(record, flat::QOS).and_then(parse_qos).unwrap_or(qos),
+        retain: last_header(record, flat::RETAIN) == Some(flat::TRUE),
         id,
         received: Timestamp(record.timestamp),
         publisher: "",
@@ -57,6 +135,48 @@ pub fn message<'a>(
 
 /// The fields of a message that [`message`] made.
 pub fn describe<'a>(message: &Message<'a>) -> Fields<'a> {
-    let key = Record::parse(message.native).and_then(|record| record.key).map(Cow::Borrowed);
-    Fields { key, timestamp: Some(message.received) }
+    let mut fields = Fields::default();
+    let Some(record) = Record::parse(message.native) else { return fields };
+    fields.timestamp = Some(message.received).filter(|time| time.0 != NO_TIMESTAMP);
+    fields.key = record.key.map(Cow::Borrowed);
+    fields.null = record.value.is_none();
+    for (name, value) in record.headers() {
+        match str::from_utf8(name) {
+            Ok(name) => fields.push(name, value.map_or(Value::NULL, Value::untyped)),
+            Err(_) => fields.omitted += 1,
+        }
+    }
+    if !fields.headers.is_empty() {
+        read_headers(&mut fields, message);
+    }
+    fields
+}
+
+fn read_headers(fields: &mut Fields<'_>, message: &Message<'_>) {
+    let mut types = Types::take(fields);
+    for header in &mut fields.headers {
+        if let Some(kind) = types.next(&header.name) {
+            header.value.restore(kind);
+        }
+    }
+    fields.id = fields.take(flat::ID, Value::non_null);
+    fields.content_type = fields.take(flat::CONTENT_TYPE, Value::to_text);
+    fields.utf8 = fields.take(flat::UTF8, Value::parse).unwrap_or(false);
+    fields.correlation = fields.take(flat::CORRELATION, Value::non_null);
+    fields.reply_to =
+        fields.take(flat::REPLY_TO, |value| value.to_text().filter(|to| check_topic(to).is_ok()));
+    fields.expires_at = fields.take(flat::EXPIRES_AT, Value::parse).map(Timestamp);
+    // These two are in the message already.
+    fields.take(flat::QOS, |value| parse_qos(value.text()?));
+    fields.take(flat::RETAIN, Value::parse::<bool>);
+
+    // `mq.key` is the publisher's key only where the record's own says no more than the topic.
+    // Elsewhere it is stale: stream processors change keys and copy headers.
+    let is_level = |key: &[u8]| message.topic.split('/').any(|level| level.as_bytes() == key);
+    if fields.key.as_deref().is_none_or(is_level)
+        && let Some(key) = fields.take(flat::KEY, Value::non_null)
+    {
+        fields.key = Some(key.bytes);
+    }
+    fields.finish(message);
 }

@@ -1,1 +1,3 @@
 //! The mqtt connection.
+
+pub mod mapping;
