@@ -1,4 +1,23 @@
 //! The AMQP 1.0 connection, and its mapping to the one message.
+//!
+//! A [`Connection`] holds sessions, and a session holds links: a `Publisher` for each link that the
+//! client sends on, and a `Consumer` for each that it receives on. Only `terminus` knows what an
+//! address leads to. The broker answers on the client's own channel and handle numbers. Section
+//! numbers are those of the OASIS standard.
 
 mod address;
+mod attach;
+mod backlog;
+mod connection;
+mod consumer;
+mod fault;
+mod handshake;
 pub mod mapping;
+mod publisher;
+mod session;
+mod settlement;
+mod subscriptions;
+mod terminus;
+mod window;
+
+pub use connection::Connection;

@@ -14,7 +14,7 @@ use native::Native;
 pub use native::{Payload, split};
 
 use crate::buffer::Slice;
-use crate::codec::amqp::{self, Data};
+use crate::codec::amqp::{self, Data, Encode};
 use crate::message::{Delivery, Layout, Numeral, Origin};
 use crate::time::Timestamp;
 
@@ -100,9 +100,17 @@ impl<'a> Encoded<'a> {
                 out.extend_from_slice(native.sections);
             }
             native.write_body_head(&message.payload, out);
+            // Clients send messages with no sections, but not all of them can receive one.
+            if out.is_empty() && message.payload.is_empty() {
+                amqp::Header::default().encode(out);
+            }
         });
         let payload = message.payload.narrow(native.last_run(message.payload.bytes()));
         Self { head, payload, footer: native.footer }
+    }
+
+    pub fn parts(&self) -> [Slice<'a>; 3] {
+        [self.head.into(), self.payload, self.footer.into()]
     }
 
     pub fn size(&self) -> usize {

@@ -7,6 +7,8 @@
 //! A run is a stretch of the payload: the sized bytes that frame it, then its length. Several data
 //! sections make several runs; any other body makes one. Numbers are little-endian.
 
+use std::ops::Range;
+
 use crate::codec::amqp::{Body, Data, Message};
 
 /// What the payload is to a consumer of another protocol.
@@ -23,15 +25,16 @@ pub enum Content {
 
 /// The payload of a sender's message.
 #[derive(Debug)]
-pub enum Payload<'a> {
-    Within(&'a [u8]),
+pub enum Payload {
+    /// Where it lies in the message.
+    Within(Range<usize>),
     /// The bytes of several data sections.
     Joined(Vec<u8>),
 }
 
 /// Replaces `native` with all of `message` but its payload, which is returned, and its delivery
 /// annotations, which were meant for the broker (section 3.2.2).
-pub fn split<'a>(message: &Message<'a>, native: &mut Vec<u8>) -> Payload<'a> {
+pub fn split(message: &Message<'_>, native: &mut Vec<u8>) -> Payload {
     let bare = message.bare_range();
     let range = message.body.as_ref().map_or(bare.end..bare.end, |body| body.range.clone());
     let body = &message.bytes[range.clone()];
@@ -71,7 +74,7 @@ pub fn split<'a>(message: &Message<'a>, native: &mut Vec<u8>) -> Payload<'a> {
     };
     let Some(sections) = several else {
         put_run(last);
-        return Payload::Within(last);
+        return Payload::Within(range.end - last.len()..range.end);
     };
     let mut joined = Vec::with_capacity(sections.clone().map(<[u8]>::len).sum());
     for run in sections.clone() {
