@@ -18,6 +18,8 @@ mod session;
 mod settlement;
 mod subscriptions;
 mod terminus;
+#[cfg(test)]
+mod tests;
 mod window;
 
 pub use connection::Connection;
