@@ -15,7 +15,7 @@ use crate::codec::amqp::*;
 use crate::config::Limits;
 use crate::engine::stream::Catalog;
 use crate::engine::{self, Channel, Grant, Reply, Request, Token};
-use crate::mesh::Placement;
+use crate::mesh::{Core, Placement};
 use crate::message::{self, Delivery, Encodings, Origin, Qos};
 use crate::protocol::{Context, Environment, Hangup, Protocol, Scratch, Step};
 use crate::time::{Instant, Now};
@@ -56,7 +56,7 @@ impl Peer {
             connection: Connection::new(),
             environment: Environment {
                 limits: Limits::default(),
-                placement: Placement::new(1),
+                placement: Placement::even(Core(0), 1),
                 kafka_advertised: None,
             },
             catalog: Catalog::default(),
