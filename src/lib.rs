@@ -7,7 +7,11 @@ mod codec;
 mod qos;
 
 #[cfg(feature = "broker")]
+mod admin;
+#[cfg(feature = "broker")]
 mod batch;
+#[cfg(feature = "broker")]
+mod broker;
 #[cfg(feature = "broker")]
 mod buffer;
 #[cfg(feature = "broker")]
@@ -23,8 +27,14 @@ mod message;
 #[cfg(feature = "broker")]
 mod protocol;
 #[cfg(feature = "broker")]
+mod runtime;
+#[cfg(feature = "broker")]
+mod shard;
+#[cfg(feature = "broker")]
 mod time;
 
+#[cfg(feature = "broker")]
+pub use broker::{Addresses, Broker, Error, Stopper};
 #[cfg(feature = "broker")]
 pub use config::{Config, SyncMode};
 
@@ -38,5 +48,5 @@ pub mod unstable {
             $(pub mod $module { pub use crate::$module::*; })*
         };
     }
-    expose!(batch, buffer, codec, config, engine, log, mesh, message, protocol, time);
+    expose!(batch, buffer, codec, config, engine, log, mesh, message, protocol, shard, time);
 }

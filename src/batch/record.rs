@@ -83,14 +83,25 @@ pub struct Records<'a> {
 
 impl<'a> Records<'a> {
     pub(super) fn new(header: &BatchHeader<'_>, plain: &'a [u8]) -> Result<Self, BatchError> {
+        let count = header.record_count().try_into().map_err(|_| BatchError::CountMismatch)?;
+        Ok(Self::resume(header, plain, count))
+    }
+
+    /// Goes on from what [`remaining`](Self::remaining) gave.
+    pub fn resume(header: &BatchHeader<'_>, rest: &'a [u8], left: u32) -> Self {
         let stamped = header.timestamp_type() == TimestampType::LogAppendTime;
-        Ok(Records {
-            rest: plain,
-            left: header.record_count().try_into().map_err(|_| BatchError::CountMismatch)?,
+        Records {
+            rest,
+            left,
             base_offset: header.base_offset(),
             base_timestamp: header.base_timestamp(),
             append_time: stamped.then(|| header.max_timestamp()),
-        })
+        }
+    }
+
+    /// The records not yet given, uncompressed, and their number.
+    pub fn remaining(&self) -> (&'a [u8], u32) {
+        (self.rest, self.left)
     }
 
     #[inline]

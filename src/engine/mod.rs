@@ -1,6 +1,361 @@
 //! What the broker does with a message, in no wire protocol's terms.
+//!
+//! Each core has one [`Engine`]. It takes publishes and [`Request`]s from that core's connections
+//! and [`Note`]s from other engines, and gives [`Event`]s, notes and file operations. The modules
+//! here each add the methods of one concern to it.
 
+mod barrier;
+mod note;
+mod parcel;
+mod post;
+mod pressure;
+mod publish;
 mod request;
+pub mod routing;
+mod session;
 pub mod stream;
+mod ticket;
 
+use std::collections::{BTreeSet, VecDeque};
+
+pub use note::Note;
 pub use request::*;
+use serde::{Deserialize, Serialize};
+use slab::Slab;
+
+use self::pressure::Bottleneck;
+use self::routing::{Routes, Subscriber, Subscriptions};
+use self::stream::{Catalog, PartitionId, Streams};
+use crate::config::{Limits, SyncMode};
+use crate::log::{StorageError, Store};
+use crate::mesh::{Core, CoreSet, Placement, Slot};
+use crate::message::{Delivery, Describe, MessageId};
+use crate::time::{Instant, Now};
+
+/// The connections of one core, as fan-out sees them.
+pub trait Consumers {
+    /// Bytes that wait to go to the subscriber. Zero if it is gone.
+    fn queued(&self, subscriber: Subscriber) -> usize;
+
+    /// Returns `false` if the subscriber cannot take the message.
+    fn deliver(
+        &mut self,
+        subscriber: Subscriber,
+        grants: &[Grant],
+        delivery: &mut Delivery<'_>,
+    ) -> bool;
+}
+
+/// The connection that an event names may have gone since.
+#[derive(Debug)]
+pub enum Event {
+    Reply {
+        connection: ConnectionId,
+        token: Token,
+        reply: Reply,
+    },
+    Published {
+        connection: ConnectionId,
+        token: Token,
+        outcome: Outcome,
+    },
+    /// One more, or one fewer, of the things that the connection publishes to is behind.
+    Hold {
+        connection: ConnectionId,
+        is_held: bool,
+    },
+    /// It stayed behind for too long, and its publishers no longer wait for it.
+    Slow(ConnectionId),
+    /// It must be closed, since a message that it was promised could not be kept for it.
+    Overflow(ConnectionId),
+    TakenOver(ConnectionId),
+}
+
+/// Counts of messages since the start.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct Counters {
+    /// By origin.
+    pub received: [u64; 3],
+    pub delivered: u64,
+    /// Deliveries that a subscriber was too slow for, or could not take.
+    pub dropped: u64,
+    pub refused: u64,
+    /// Fields that a subscriber's protocol could not carry.
+    pub omitted: u64,
+}
+
+pub struct Engine {
+    placement: Placement,
+    limits: Limits,
+    sync: SyncMode,
+    describe: Describe,
+    now: Now,
+    store: Store,
+    catalog: Catalog,
+    streams: Streams,
+    routes: Routes,
+    subscriptions: Subscriptions,
+    sessions: session::Sessions,
+    post: post::Post,
+    barriers: barrier::Barriers,
+    pressure: pressure::Pressure,
+    tickets: Slab<ticket::Ticket>,
+    /// Cores whose disks, and partitions whose files, refuse messages.
+    unavailable: CoreSet,
+    damaged: BTreeSet<PartitionId>,
+    events: VecDeque<Event>,
+    workspace: Option<Box<publish::Workspace>>,
+    next_id: MessageId,
+    producers_made: u32,
+    /// A running measure of the effort spent on messages, roughly in bytes copied.
+    work: usize,
+    counters: Counters,
+    is_serving: bool,
+}
+
+impl Engine {
+    pub fn new(
+        store: Store,
+        placement: Placement,
+        (limits, sync): (Limits, SyncMode),
+        describe: Describe,
+        now: Now,
+    ) -> Result<Self, StorageError> {
+        let manifest = *store.manifest();
+        let mut catalog = Catalog::default();
+        catalog.cluster = uuid::Uuid::from_u128(manifest.cluster);
+        let mut engine = Self {
+            sync,
+            describe,
+            now,
+            catalog,
+            streams: Streams::restore(&store)?,
+            store,
+            routes: Routes::new(manifest.salt),
+            subscriptions: Subscriptions::new(manifest.salt),
+            sessions: Default::default(),
+            post: post::Post::new(placement.cores(), limits.mesh_credit),
+            barriers: barrier::Barriers::new(placement.cores()),
+            pressure: Default::default(),
+            tickets: Slab::new(),
+            unavailable: CoreSet::default(),
+            damaged: BTreeSet::new(),
+            events: VecDeque::new(),
+            workspace: Some(Box::default()),
+            next_id: MessageId {
+                source: manifest.run,
+                part: placement.here().0.into(),
+                sequence: 0,
+            },
+            producers_made: 0,
+            work: 0,
+            counters: Counters::default(),
+            is_serving: false,
+            placement,
+            limits,
+        };
+        if engine.placement.owns(Slot::FIRST) {
+            engine.announce_stored_streams()?;
+        }
+        Ok(engine)
+    }
+
+    pub fn catalog(&self) -> &Catalog {
+        &self.catalog
+    }
+
+    pub fn store(&mut self) -> &mut Store {
+        &mut self.store
+    }
+
+    pub fn counters(&self) -> Counters {
+        self.counters
+    }
+
+    pub fn subscriptions(&self) -> usize {
+        self.routes.subscriptions()
+    }
+
+    pub fn work(&self) -> usize {
+        self.work
+    }
+
+    /// Whether every core has recovered. No client may be let in before.
+    pub fn is_serving(&self) -> bool {
+        self.is_serving
+    }
+
+    pub fn begin_turn(&mut self, now: Now) {
+        self.now = now;
+        self.store.begin_turn(now);
+    }
+
+    pub fn request(&mut self, connection: ConnectionId, token: Token, request: Request) {
+        let caller = Caller { core: self.placement.here(), connection, token };
+        match request {
+            Request::ClaimSession(client) => {
+                self.events.extend(self.sessions.claim(client, connection).map(Event::TakenOver));
+            }
+            Request::Subscribe(channel, filters) => {
+                self.subscribe(Subscriber { connection, channel }, token, filters);
+            }
+            Request::Unsubscribe(channel, filters) => {
+                let subscriber = Subscriber { connection, channel };
+                let found =
+                    filters.iter().map(|filter| self.unsubscribe(subscriber, filter)).collect();
+                if !self.is_subscribed(subscriber) {
+                    self.pardon(connection, channel..=channel);
+                }
+                self.reply(caller, Reply::Unsubscribed(found));
+            }
+            Request::NewProducer => {
+                let id = self.new_producer_id();
+                self.reply(caller, Reply::Producer(id));
+            }
+            Request::CreateStream(_) => {
+                self.ask(self.placement.owner(Slot::FIRST), caller, request)
+            }
+            Request::Partition(partition, request) => match self.admit(partition, request) {
+                Ok(request) => self.ask(
+                    self.owner_of(partition),
+                    caller,
+                    Request::Partition(partition, request),
+                ),
+                Err(reply) => reply.into_iter().for_each(|reply| self.reply(caller, reply)),
+            },
+        }
+    }
+
+    fn ask(&mut self, owner: Core, caller: Caller, request: Request) {
+        let Caller { connection, token, .. } = caller;
+        match request {
+            _ if owner != self.placement.here() => {
+                self.post.send(owner, Note::Request { connection, token, request });
+            }
+            Request::CreateStream(new) => self.create_stream(caller, *new),
+            Request::Partition(partition, request) => {
+                self.serve_partition(partition, caller, request)
+            }
+            _ => unreachable!("only requests about owned state are passed on"),
+        }
+    }
+
+    fn reply(&mut self, Caller { core, connection, token }: Caller, reply: Reply) {
+        if core == self.placement.here() {
+            self.events.push_back(Event::Reply { connection, token, reply });
+        } else {
+            self.post.send(core, Note::Reply { connection, token, reply });
+        }
+    }
+
+    fn tell_others(&mut self, note: impl Fn() -> Note) {
+        self.placement.others().for_each(|core| self.post.send(core, note()));
+    }
+
+    pub fn disconnect(&mut self, connection: ConnectionId, client: &str) {
+        self.sessions.release(client, connection);
+        self.unsubscribe_all(connection);
+        self.pardon(connection, Channel(0)..=Channel(u32::MAX));
+    }
+
+    pub fn receive(&mut self, from: Core, note: Note, consumers: &mut impl Consumers) {
+        let here = self.placement.here();
+        match note {
+            Note::Parcel(parcel) => {
+                self.unpack(from, &parcel, consumers);
+                self.post.give_back(from, parcel);
+            }
+            Note::Returned { parcel, .. } => {
+                if self.post.take_back(from, parcel) {
+                    self.release(Bottleneck::Mesh(from));
+                }
+            }
+            Note::Settled { tickets, is_stored } => {
+                tickets.into_iter().for_each(|ticket| self.settle_ticket(ticket, is_stored));
+            }
+            Note::Hold { publisher, is_held } => self.tell_hold(here, publisher, is_held),
+            Note::Interest { interest, is_wanted } => {
+                self.routes.set_interest(from, interest, is_wanted)
+            }
+            Note::Ping(barrier) => self.post.send(from, Note::Pong(barrier)),
+            Note::Pong(barrier) => self.barriers.answered(barrier),
+            Note::Request { connection, token, request } => {
+                self.ask(here, Caller { core: from, connection, token }, request);
+            }
+            Note::Reply { connection, token, reply } => {
+                self.events.push_back(Event::Reply { connection, token, reply });
+            }
+            Note::OpenStream(stream) => self.open_stream(&stream),
+            Note::UseStream(stream) => self.use_stream(stream),
+            Note::Available(is_available) => self.unavailable.set(from, !is_available),
+            Note::Damaged(partition) => drop(self.damaged.insert(partition)),
+            Note::Serve => self.is_serving = true,
+        }
+    }
+
+    #[inline]
+    pub fn has_events(&self) -> bool {
+        !self.events.is_empty() || self.has_subscription_to_confirm()
+    }
+
+    pub fn poll_event(&mut self) -> Option<Event> {
+        let event = self.events.pop_front();
+        event.or_else(|| self.has_subscription_to_confirm().then(|| self.confirm_subscription())?)
+    }
+
+    /// Does what is due that no input asks for. It may deliver messages and raise events.
+    pub fn run_due(&mut self, consumers: &mut impl Consumers) {
+        let here = self.placement.here();
+        let is_available = self.store.is_available();
+        if is_available == self.unavailable.contains(here) {
+            self.unavailable.set(here, !is_available);
+            self.tell_others(|| Note::Available(is_available));
+        }
+        if !self.is_disk_behind() {
+            self.release(Bottleneck::Disk);
+        }
+        self.advance_creations();
+        self.review_stalls(consumers);
+        self.run_routers(consumers);
+    }
+
+    /// Hands the turn's records to the store, and its notes to the post.
+    pub fn end_turn(&mut self) {
+        self.end_streams_turn();
+        self.store.end_turn();
+        if let Some(barrier) = self.barriers.take_ping() {
+            self.tell_others(|| Note::Ping(barrier));
+        }
+        self.post.seal_all();
+    }
+
+    pub fn poll_note(&mut self) -> Option<(Core, Note)> {
+        self.post.poll()
+    }
+
+    pub fn deadline(&self) -> Option<Instant> {
+        let at_once = self.has_events().then_some(Instant(0));
+        let deadlines =
+            [at_once, self.store.deadline(), self.pressure.deadline(), self.streams_deadline()];
+        deadlines.into_iter().flatten().min()
+    }
+
+    /// Begins to sync all that has been accepted.
+    pub fn stop(&mut self) {
+        self.is_serving = false;
+        self.store_cursors();
+        self.store.stop();
+    }
+
+    pub fn has_stopped(&self) -> bool {
+        self.store.has_stopped() && !self.streams.has_open_batches()
+    }
+}
+
+/// Where a reply goes.
+#[derive(Clone, Copy, Debug)]
+struct Caller {
+    core: Core,
+    connection: ConnectionId,
+    token: Token,
+}

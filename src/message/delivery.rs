@@ -1,6 +1,6 @@
 //! One message on its way to many consumers: translated at most once, encoded once for each layout.
 
-use std::cell::{Cell, OnceCell};
+use std::cell::{Cell, OnceCell, RefCell};
 
 use super::{Fields, Message};
 use crate::time::Timestamp;
@@ -25,7 +25,10 @@ const LAYOUTS: usize = Layout::AmqpMeta as usize + 1;
 
 /// A buffer for each layout, reused from one message to the next.
 #[derive(Debug, Default)]
-pub struct Encodings([Vec<u8>; LAYOUTS]);
+pub struct Encodings {
+    layouts: [Vec<u8>; LAYOUTS],
+    scratch: RefCell<Vec<u8>>,
+}
 
 pub struct Delivery<'a> {
     pub message: &'a Message<'a>,
@@ -69,17 +72,25 @@ impl<'a> Delivery<'a> {
         self.omitted.get()
     }
 
+    /// Lends an empty buffer, for a part of an encoding whose length must be known first.
+    #[inline]
+    pub fn with_scratch(&self, write: impl FnOnce(&mut Vec<u8>)) {
+        let mut scratch = self.encodings.scratch.borrow_mut();
+        scratch.clear();
+        write(&mut scratch);
+    }
+
     /// The message in `layout`. `encode` runs, on an empty buffer, only for the first consumer.
     #[inline]
     pub fn encoded(&mut self, layout: Layout, encode: impl FnOnce(&Self, &mut Vec<u8>)) -> &[u8] {
         let index = layout as usize;
         if !self.encoded[index] {
-            let mut buffer = std::mem::take(&mut self.encodings.0[index]);
+            let mut buffer = std::mem::take(&mut self.encodings.layouts[index]);
             buffer.clear();
             encode(self, &mut buffer);
-            self.encodings.0[index] = buffer;
+            self.encodings.layouts[index] = buffer;
             self.encoded[index] = true;
         }
-        &self.encodings.0[index]
+        &self.encodings.layouts[index]
     }
 }

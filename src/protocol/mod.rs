@@ -9,6 +9,7 @@ pub mod kafka;
 pub mod mqtt;
 
 use std::borrow::Cow;
+use std::cell::Cell;
 use std::net::SocketAddr;
 use std::rc::Rc;
 
@@ -30,6 +31,26 @@ pub struct Environment {
     pub placement: Placement,
     /// The host and port that Kafka clients are told to use, if not those that they reached.
     pub kafka_advertised: Option<(String, u16)>,
+    run: u64,
+    names_made: Cell<u64>,
+}
+
+impl Environment {
+    /// `run` tells this start of the broker from every other.
+    pub fn new(
+        limits: Limits,
+        placement: Placement,
+        kafka_advertised: Option<(String, u16)>,
+        run: u64,
+    ) -> Self {
+        Self { limits, placement, kafka_advertised, run, names_made: Cell::new(0) }
+    }
+
+    /// A name for a client that gave none. It is never made twice.
+    pub fn unique_name(&self) -> String {
+        self.names_made.update(|count| count + 1);
+        format!("tercet-{:x}-{}-{}", self.run, self.placement.here().0, self.names_made.get())
+    }
 }
 
 /// What a connection may read and write while it is called.

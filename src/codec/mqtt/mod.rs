@@ -29,7 +29,7 @@ pub use header::{FixedHeader, PacketType};
 pub use list::List;
 pub use packet::{PINGREQ, PINGRESP, Packet};
 pub use property::{Properties, Property, PropertyId, PropertyIter, PropertyScope};
-pub use publish::{HeadLayout, Publish, PublishHead};
+pub use publish::{EncodedHead, HeadLayout, Publish, PublishHead};
 pub use reason::ReasonCode;
 pub use scalar::{PacketId, Qos, Version};
 pub use subscribe::{

@@ -4,8 +4,8 @@
 
 use super::wire::{all_or_nothing, put_binary, put_varint, varint_len};
 use super::{
-    DecodeError, EncodeError, FixedHeader, PacketId, PacketType, Properties, PropertyScope, Qos,
-    Version,
+    DecodeError, EncodeError, FixedHeader, PacketId, PacketType, Properties, PropertyId,
+    PropertyScope, Qos, Version,
 };
 
 const RETAIN: u8 = 0b0001;
@@ -191,4 +191,52 @@ impl HeadLayout {
             head[at..at + 2].copy_from_slice(&id.to_be_bytes());
         }
     }
+}
+
+/// A head that [`PublishHead::encode`] wrote, for filling in what differs from one copy to the next.
+#[derive(Debug)]
+pub struct EncodedHead<'a>(pub &'a mut [u8]);
+
+impl EncodedHead<'_> {
+    /// `qos` must have a packet identifier if, and only if, the encoded one had.
+    #[inline]
+    pub fn set_flags(&mut self, qos: Qos, retain: bool) {
+        self.0[0] = PublishHead { qos, retain, ..Default::default() }.first_byte();
+    }
+
+    #[inline]
+    pub fn set_packet_id(&mut self, id: PacketId) {
+        let at = Self::after_topic(self.0);
+        self.0[at..at + 2].copy_from_slice(&id.to_be_bytes());
+    }
+
+    /// Rewrites the message expiry interval of an MQTT 5 head, if it has one.
+    pub fn set_expiry(&mut self, seconds: u32) {
+        let block = Self::properties(self.0).unwrap_or_default();
+        let mut end = self.0.len() - block.len();
+        let found = Properties::from_encoded(block).iter_raw().any(|(property, raw)| {
+            end += raw.len();
+            property.id() == PropertyId::MessageExpiryInterval
+        });
+        if found {
+            self.0[end - size_of::<u32>()..end].copy_from_slice(&seconds.to_be_bytes());
+        }
+    }
+
+    /// The property block of an MQTT 5 head, without its length. `None` if `head` is empty.
+    pub fn properties(head: &[u8]) -> Option<&[u8]> {
+        let packet_id = if head.first()? >> QOS_SHIFT & QOS_MASK == 0 { 0 } else { 2 };
+        Some(&head[after_varint(head, Self::after_topic(head) + packet_id)..])
+    }
+
+    #[inline]
+    fn after_topic(head: &[u8]) -> usize {
+        let at = after_varint(head, 1);
+        at + 2 + usize::from(u16::from_be_bytes([head[at], head[at + 1]]))
+    }
+}
+
+#[inline]
+fn after_varint(bytes: &[u8], start: usize) -> usize {
+    start + 1 + bytes[start..].iter().take_while(|byte| **byte >= 0x80).count()
 }

@@ -10,6 +10,8 @@ const MAX_FILTERS: usize = 1000;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Filter {
+    /// As it was given.
+    pub text: String,
     /// The filter as routing sees it, with `+` for the key.
     pub pattern: String,
     /// The level that is the record's key.
@@ -24,7 +26,7 @@ impl Filter {
         }
         let pattern = text.replacen(KEY_LEVEL, "+", 1);
         check_filter(&pattern).map_err(|error| format!("filter {text:?}: {error}"))?;
-        Ok(Self { pattern, key_level })
+        Ok(Self { text: text.to_owned(), pattern, key_level })
     }
 
     /// Whether a key alone gives a whole topic.
@@ -74,6 +76,12 @@ impl Topics {
         } else {
             serde_json::Value::from(filters).to_string()
         }
+    }
+
+    /// Filters that together match every topic that a produced record can have.
+    pub fn published(&self) -> impl Iterator<Item = &str> {
+        let home = (!self.filters.is_empty()).then_some(&self.home[..]);
+        home.into_iter().chain(self.filters.iter().map(|filter| &filter.pattern[..]))
     }
 
     /// Whether a produced record can be refused for its key.

@@ -219,6 +219,11 @@ impl Store {
         !self.disk.is_stalled() && !self.space.is_full()
     }
 
+    /// Whether a write has failed and not yet succeeded.
+    pub fn is_stalled(&self) -> bool {
+        self.disk.is_stalled()
+    }
+
     /// Whether appenders should be slowed, if they may have `limit` bytes waiting for a sync.
     pub fn is_behind(&self, limit: usize) -> bool {
         self.journal.unsynced() + self.unstaged_bytes > limit
@@ -227,6 +232,10 @@ impl Store {
 
     pub fn stored_bytes(&self) -> u64 {
         self.logs.values().map(Log::bytes).sum()
+    }
+
+    pub fn damaged_logs(&self) -> usize {
+        self.logs.values().filter(|log| log.damage.is_some()).count()
     }
 
     pub fn sync_micros(&self) -> &Histogram<u64> {

@@ -96,6 +96,22 @@ pub fn write_properties(delivery: &Delivery<'_>, meta: bool, now: Timestamp, out
     }
 }
 
+/// Counts the fields that a subscriber before MQTT 5 does not get, which is all of them.
+#[inline]
+pub fn note_unsent_fields(delivery: &Delivery<'_>) {
+    if !delivery.message.native.is_empty() {
+        let fields = delivery.fields();
+        let single = [
+            fields.id.is_some(),
+            fields.key.is_some(),
+            fields.content_type.is_some(),
+            fields.correlation.is_some(),
+            fields.reply_to.is_some(),
+        ];
+        delivery.note_omitted(fields.headers.len() + single.iter().filter(|is| **is).count());
+    }
+}
+
 /// A property block that counts what it cannot hold.
 struct Block<'b, 'a> {
     out: &'b mut Vec<u8>,

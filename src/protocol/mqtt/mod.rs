@@ -1,3 +1,285 @@
-//! The mqtt connection.
+//! An MQTT 3.1, 3.1.1 or 5 connection. Its session begins with CONNECT and ends with the socket.
 
+mod connect;
+mod inbound;
 pub mod mapping;
+mod outbound;
+mod subscribe;
+
+use std::rc::Rc;
+use std::time::Duration;
+
+use self::connect::Will;
+use self::inbound::Inbound;
+use self::outbound::Outbound;
+use self::subscribe::Awaited;
+use super::{Cause, Context, Hangup, Protocol, Scratch, Step};
+use crate::buffer::{Slice, Writer};
+use crate::codec::mqtt::{
+    self as codec, ConnAck, DecodeError, Disconnect, FixedHeader, PINGRESP, Packet, PacketType,
+    ReasonCode, Version,
+};
+use crate::engine::{Channel, Grant, Outcome, Publish, Reply, Token};
+use crate::message::Delivery;
+use crate::time::{Instant, Now};
+
+/// Why a connection must end: what an MQTT 5 client is told, and what the log says.
+#[derive(Debug)]
+struct Violation(ReasonCode, String);
+
+impl Violation {
+    fn new(reason: ReasonCode, detail: impl ToString) -> Self {
+        Self(reason, detail.to_string())
+    }
+}
+
+impl From<DecodeError> for Violation {
+    fn from(error: DecodeError) -> Self {
+        Self::new(error.reason_code(), error)
+    }
+}
+
+#[derive(Debug, Default)]
+pub struct Connection {
+    /// Known as soon as CONNECT names it, so that a refusal can be in the client's terms.
+    version: Option<Version>,
+    session: Option<Session>,
+}
+
+#[derive(Debug)]
+struct Session {
+    version: Version,
+    client: Rc<str>,
+    /// A Mosquitto bridge, whose subscriptions must not echo what it publishes.
+    is_bridge: bool,
+    /// One and a half times the keep-alive (MQTT-3.1.2-22), unless that is zero.
+    patience: Option<Duration>,
+    deadline: Option<Instant>,
+    will: Option<Box<Will>>,
+    inbound: Inbound,
+    outbound: Outbound,
+    awaited: Option<Box<Awaited>>,
+}
+
+impl Connection {
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Says why, as far as the version can.
+    #[cold]
+    fn refuse(&self, Violation(reason, detail): Violation, cx: &mut Context<'_>) -> Hangup {
+        self.say_goodbye(reason, cx);
+        Hangup::Fault(detail.into())
+    }
+
+    fn say_goodbye(&self, reason: ReasonCode, cx: &mut Context<'_>) {
+        use ReasonCode::{ClientIdentifierNotValid, UnsupportedProtocolVersion};
+        let written = match (self.version, &self.session) {
+            (Some(Version::V5), Some(_)) => {
+                Disconnect::new(reason).encode(Version::V5, cx.out.bytes())
+            }
+            (Some(Version::V5), None) => ConnAck::new(reason).encode(Version::V5, cx.out.bytes()),
+            // Before MQTT 5, any other bad CONNECT is met with a bare close (MQTT-3.1.4-1).
+            (_, None)
+                if matches!(reason, ClientIdentifierNotValid | UnsupportedProtocolVersion) =>
+            {
+                ConnAck::new(reason).encode(Version::V311, cx.out.bytes())
+            }
+            _ => Ok(()),
+        };
+        written.expect("a packet with no properties always fits");
+    }
+
+    fn check_header(
+        &mut self,
+        header: FixedHeader,
+        input: &[u8],
+        cx: &Context<'_>,
+    ) -> Result<(), Violation> {
+        let limits = &cx.environment.limits;
+        let limit = match (&self.session, header.packet_type()) {
+            (Some(_), _) => limits.message,
+            (None, PacketType::Connect) => {
+                self.version = codec::Connect::peek_version(&input[header.header_len()..]).ok();
+                limits.greeting
+            }
+            // MQTT-3.1.0-1
+            (None, found) => {
+                return Err(
+                    DecodeError::UnexpectedPacket { expected: PacketType::Connect, found }.into()
+                );
+            }
+        };
+        if header.packet_len() > limit {
+            let detail =
+                format!("a packet of {} bytes is over the limit of {limit}", header.packet_len());
+            return Err(Violation(ReasonCode::PacketTooLarge, detail));
+        }
+        Ok(())
+    }
+}
+
+impl Session {
+    /// `None` if the client has disconnected.
+    fn handle_control(
+        &mut self,
+        packet: Packet<'_>,
+        cx: &mut Context<'_>,
+    ) -> Result<Option<()>, Violation> {
+        match packet {
+            Packet::PubAck(ack) => self.outbound.acknowledged(ack.packet_id),
+            Packet::PubRec(ack) => self.outbound.received(&ack, self.version, &mut cx.out),
+            Packet::PubComp(ack) => self.outbound.completed(ack.packet_id),
+            Packet::PubRel(ack) => self.inbound.release(ack.packet_id, self.version, &mut cx.out),
+            Packet::Subscribe(subscribe) => self.subscribe(&subscribe, cx),
+            Packet::Unsubscribe(unsubscribe) => self.unsubscribe(&unsubscribe, cx),
+            Packet::PingReq => cx.out.bytes().extend_from_slice(&PINGRESP),
+            Packet::Disconnect(disconnect) => {
+                // Section 3.14.2.2.2: a session that was to end cannot be kept after all.
+                if disconnect
+                    .properties
+                    .session_expiry_interval()
+                    .is_some_and(|seconds| seconds > 0)
+                {
+                    return Err(Violation::new(
+                        ReasonCode::ProtocolError,
+                        "DISCONNECT asks to keep a session that has no expiry",
+                    ));
+                }
+                // MQTT-3.14.4-3: only a normal disconnection discards the will.
+                if disconnect.reason == ReasonCode::Success {
+                    self.will = None;
+                }
+                return Ok(None);
+            }
+            _ => {
+                return Err(Violation::new(
+                    ReasonCode::ProtocolError,
+                    "a packet that a connected client may not send",
+                ));
+            }
+        }
+        Ok(Some(()))
+    }
+}
+
+impl Protocol for Connection {
+    #[inline]
+    fn frame_len(&mut self, input: &[u8], cx: &mut Context<'_>) -> Result<Option<usize>, Hangup> {
+        match FixedHeader::parse(input) {
+            Ok(None) => Ok(None),
+            Ok(Some(header)) => match self.check_header(header, input, cx) {
+                Ok(()) => Ok(Some(header.packet_len())),
+                Err(violation) => Err(self.refuse(violation, cx)),
+            },
+            Err(error) => Err(self.refuse(error.into(), cx)),
+        }
+    }
+
+    fn handle_frame<'a>(
+        &mut self,
+        frame: Slice<'a>,
+        scratch: &'a mut Scratch,
+        cx: &mut Context<'_>,
+    ) -> Result<Step<'a>, Hangup> {
+        let header = FixedHeader::parse(&frame).ok().flatten().expect("the frame was measured");
+        let body = &frame.bytes()[header.header_len()..];
+        let result = match &mut self.session {
+            None => self.connect(header, body, cx),
+            Some(session) if header.packet_type() == PacketType::Publish => {
+                codec::Publish::decode(header, body, session.version)
+                    .map_err(Violation::from)
+                    .and_then(|publish| {
+                        session.inbound.accept(&publish, frame, session.version, scratch)
+                    })
+            }
+            Some(session) => {
+                let packet = Packet::decode(header, body, session.version).map_err(Violation::from);
+                match packet.and_then(|packet| session.handle_control(packet, cx)) {
+                    Ok(None) => return Err(Hangup::Goodbye),
+                    result => result.map(|_| Step::Done),
+                }
+            }
+        };
+        result.map_err(|violation| self.refuse(violation, cx))
+    }
+
+    fn wants_frames(&self) -> bool {
+        self.session
+            .as_ref()
+            .is_none_or(|session| session.awaited.is_none() && session.inbound.has_room())
+    }
+
+    fn client(&self) -> Option<&Rc<str>> {
+        self.session.as_ref().map(|session| &session.client)
+    }
+
+    fn reply(&mut self, _: Token, reply: Reply, cx: &mut Context<'_>) -> Result<(), Hangup> {
+        if let (Some(session), Reply::Subscribed(results) | Reply::Unsubscribed(results)) =
+            (&mut self.session, reply)
+        {
+            session.answer(&results, cx);
+        }
+        Ok(())
+    }
+
+    fn published(&mut self, token: Token, outcome: Outcome) {
+        if let Some(session) = &mut self.session {
+            session.inbound.published(token, outcome);
+        }
+    }
+
+    fn deliver(
+        &mut self,
+        _: Channel,
+        grants: &[Grant],
+        delivery: &mut Delivery<'_>,
+        now: Now,
+        out: &mut Writer<'_>,
+    ) -> bool {
+        (self.session.as_mut()).is_some_and(|session| {
+            session.outbound.deliver(grants, delivery, session.version, now, out)
+        })
+    }
+
+    fn kept(&self, _: Channel) -> usize {
+        self.session.as_ref().map_or(0, |session| session.outbound.kept_bytes())
+    }
+
+    fn flush(&mut self, cx: &mut Context<'_>) -> Result<(), Hangup> {
+        let Some(session) = &mut self.session else { return Ok(()) };
+        if !cx.slowed {
+            session.inbound.acknowledge(session.version, &mut cx.out)?;
+        }
+        session.outbound.send_kept(session.version, cx.now, &mut cx.out);
+        session.deadline = session.patience.map(|patience| cx.last_heard + patience);
+        if session.deadline.is_some_and(|deadline| deadline <= cx.now.instant) {
+            let violation =
+                Violation::new(ReasonCode::KeepAliveTimeout, "nothing came within the keep-alive");
+            return Err(self.refuse(violation, cx));
+        }
+        Ok(())
+    }
+
+    fn deadline(&self) -> Option<Instant> {
+        self.session.as_ref()?.deadline
+    }
+
+    fn close<'a>(
+        &mut self,
+        cause: Cause,
+        scratch: &'a mut Scratch,
+        cx: &mut Context<'_>,
+    ) -> Option<Publish<'a>> {
+        self.session.as_ref()?;
+        match cause {
+            Cause::Gone | Cause::Silent => {}
+            Cause::TakenOver => self.say_goodbye(ReasonCode::SessionTakenOver, cx),
+            Cause::Overflow => self.say_goodbye(ReasonCode::QuotaExceeded, cx),
+            Cause::Shutdown => self.say_goodbye(ReasonCode::ServerShuttingDown, cx),
+        }
+        // The session ends here, so a will's delay is over too (MQTT-3.1.2-8).
+        Some(self.session.as_mut()?.will.take()?.into_publish(scratch))
+    }
+}

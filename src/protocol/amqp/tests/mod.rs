@@ -54,11 +54,7 @@ impl Peer {
     fn new() -> Self {
         Self {
             connection: Connection::new(),
-            environment: Environment {
-                limits: Limits::default(),
-                placement: Placement::even(Core(0), 1),
-                kafka_advertised: None,
-            },
+            environment: Environment::new(Limits::default(), Placement::even(Core(0), 1), None, 1),
             catalog: Catalog::default(),
             now: Now::default(),
             last_heard: Instant::default(),

@@ -1,0 +1,83 @@
+//! The HTTP API, on a control thread of its own. It reaches the shards through their channels.
+
+mod status;
+mod streams;
+
+use std::io;
+use std::net::TcpListener;
+use std::thread::{self, JoinHandle};
+use std::time::Instant;
+
+use axum::http::StatusCode;
+use axum::response::{IntoResponse, Response};
+use axum::routing::get;
+use axum::{Json, Router};
+use tokio::sync::oneshot;
+
+use crate::mesh::Core;
+use crate::runtime::Control;
+use crate::shard::{Answer, Command};
+
+/// Dropping it stops the server.
+pub struct Admin {
+    stop: Option<oneshot::Sender<()>>,
+    thread: Option<JoinHandle<()>>,
+}
+
+impl Admin {
+    pub fn start(listener: TcpListener, control: Control) -> io::Result<Self> {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        listener.set_nonblocking(true)?;
+        let listener = {
+            let _entered = runtime.enter();
+            tokio::net::TcpListener::from_std(listener)?
+        };
+        let routes = Router::new()
+            .route("/v1/status", get(status::get))
+            .route("/v1/streams", get(streams::list).post(streams::create))
+            .fallback(async || Problem(StatusCode::NOT_FOUND, "there is no such route".into()))
+            .with_state(Shards { control, started: Instant::now() });
+        let (stop, stopped) = oneshot::channel();
+        let thread = thread::Builder::new().name("tercet-http".into()).spawn(move || {
+            runtime.spawn(axum::serve(listener, routes).into_future());
+            runtime.block_on(stopped).ok();
+        })?;
+        Ok(Self { stop: Some(stop), thread: Some(thread) })
+    }
+}
+
+impl Drop for Admin {
+    fn drop(&mut self) {
+        drop(self.stop.take());
+        self.thread.take().map(JoinHandle::join);
+    }
+}
+
+#[derive(Clone)]
+struct Shards {
+    control: Control,
+    started: Instant,
+}
+
+impl Shards {
+    async fn ask<T: Send + 'static>(
+        &self,
+        core: Core,
+        command: impl FnOnce(Answer<T>) -> Command,
+    ) -> Result<T, Problem> {
+        let (answer, answered) = oneshot::channel();
+        self.control.send(core, command(Box::new(|value| drop(answer.send(value)))));
+        answered.await.map_err(|_| {
+            Problem(StatusCode::SERVICE_UNAVAILABLE, "the broker is busy or stopping".into())
+        })
+    }
+}
+
+/// Every failure is answered as `{"error": "..."}`.
+struct Problem(StatusCode, String);
+
+impl IntoResponse for Problem {
+    fn into_response(self) -> Response {
+        (self.0, Json(serde_json::json!({ "error": self.1 }))).into_response()
+    }
+}

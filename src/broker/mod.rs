@@ -1,0 +1,155 @@
+//! Starts and stops a broker inside this process.
+
+use std::fmt;
+use std::net::SocketAddr;
+use std::num::NonZeroUsize;
+
+use crate::admin::Admin;
+use crate::config::{Config, Limits};
+use crate::log::Sizes;
+use crate::mesh::MAX_CORES;
+use crate::message::Origin;
+use crate::runtime::{self, Control, DataDirectory, Shards, StartError};
+use crate::shard::Settings;
+
+/// Why a broker could not start, or stopped. It displays as one line, with the fix if there is one.
+#[derive(Debug, thiserror::Error)]
+#[error(transparent)]
+pub struct Error(#[from] StartError);
+
+/// Where a broker listens. A port that was configured as 0 is the real one here.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Addresses {
+    pub mqtt: Option<SocketAddr>,
+    pub kafka: Option<SocketAddr>,
+    pub amqp: Option<SocketAddr>,
+    pub http: Option<SocketAddr>,
+}
+
+/// A running broker. Dropping it stops it as [`shutdown`](Self::shutdown) does.
+///
+/// It installs no signal handler, logger or allocator; it logs through `tracing`.
+///
+/// ```
+/// # let directory = tempfile::tempdir()?;
+/// let mut config = tercet::Config::default();
+/// config.data_dir = directory.path().into();
+/// config.mqtt = Some("127.0.0.1:0".parse()?);
+/// (config.kafka, config.amqp, config.http) = (None, None, None);
+///
+/// let broker = tercet::Broker::start(config)?;
+/// assert_ne!(broker.addresses().mqtt.unwrap().port(), 0);
+/// broker.shutdown()?;
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+pub struct Broker {
+    addresses: Addresses,
+    _admin: Option<Admin>,
+    shards: Shards,
+}
+
+impl Broker {
+    /// Recovers the data directory, and returns once clients can connect.
+    pub fn start(config: Config) -> Result<Self, Error> {
+        let cores = count_cores(config.cores)?;
+        let directory = DataDirectory::create(&config.data_dir)?;
+        let bind = |name, address: Option<SocketAddr>| {
+            address.map(|address| runtime::listen(name, address)).transpose()
+        };
+        let listeners =
+            [bind("mqtt", config.mqtt)?, bind("kafka", config.kafka)?, bind("amqp", config.amqp)?];
+        let http = bind("http", config.http)?;
+        let [mqtt, kafka, amqp] =
+            listeners.each_ref().map(|listener| listener.as_ref()?.local_addr().ok());
+        let addresses = Addresses {
+            mqtt,
+            kafka,
+            amqp,
+            http: http.as_ref().and_then(|http| http.local_addr().ok()),
+        };
+
+        let settings = Settings {
+            cores,
+            limits: Limits::default(),
+            sizes: Sizes::default(),
+            sync: config.sync,
+            sync_interval: config.sync_interval,
+            kafka_advertised: config.kafka_advertised,
+            seed: random_seed(),
+        };
+        let listeners = Origin::ALL.into_iter().zip(listeners);
+        let listeners =
+            listeners.filter_map(|(protocol, listener)| Some((protocol, listener?))).collect();
+        let shards = Shards::start(settings, directory, listeners)?;
+        let admin = http.map(|http| Admin::start(http, shards.control().clone())).transpose();
+        Ok(Self {
+            addresses,
+            _admin: admin.map_err(StartError::kernel("start the HTTP server"))?,
+            shards,
+        })
+    }
+
+    pub fn addresses(&self) -> Addresses {
+        self.addresses
+    }
+
+    /// A way to end [`wait`](Self::wait) from another thread.
+    pub fn stopper(&self) -> Stopper {
+        Stopper(self.shards.control().clone())
+    }
+
+    /// Blocks until the broker is stopped, or fails.
+    pub fn wait(mut self) -> Result<(), Error> {
+        Ok(self.shards.join()?)
+    }
+
+    /// Closes every connection, syncs all that was accepted, and frees the ports and the directory.
+    pub fn shutdown(self) -> Result<(), Error> {
+        self.stopper().stop();
+        self.wait()
+    }
+}
+
+impl fmt::Debug for Broker {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Broker").field("addresses", &self.addresses).finish_non_exhaustive()
+    }
+}
+
+/// Tells a [`Broker`] to stop.
+#[derive(Clone)]
+pub struct Stopper(Control);
+
+impl Stopper {
+    /// Returns without waiting.
+    pub fn stop(&self) {
+        self.0.stop();
+    }
+}
+
+impl fmt::Debug for Stopper {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Stopper").finish_non_exhaustive()
+    }
+}
+
+fn count_cores(wanted: Option<NonZeroUsize>) -> Result<usize, StartError> {
+    let cpus = runtime::allowed_cpus().len().max(1);
+    // This one heeds a container's CPU quota too.
+    let usable = std::thread::available_parallelism().map_or(cpus, NonZeroUsize::get);
+    let cores = wanted.map_or(usable.min(MAX_CORES), NonZeroUsize::get);
+    if cores > MAX_CORES {
+        return Err(StartError::TooManyCores(cores));
+    } else if cores > cpus {
+        tracing::warn!(
+            "{cores} cores is more than the {cpus} CPUs allowed, so shards will share CPUs"
+        );
+    }
+    Ok(cores)
+}
+
+/// The standard library keys each of its hashers from the system's random source.
+fn random_seed() -> u64 {
+    std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), ())
+}

@@ -1,0 +1,61 @@
+//! Calls a broker's HTTP API.
+
+use std::time::Duration;
+
+use serde_json::Value;
+use ureq::http::Response;
+
+use super::Failure;
+use super::address::Address;
+
+const TIMEOUT: Duration = Duration::from_secs(60);
+
+#[derive(clap::Args)]
+pub struct Api {
+    /// The broker's HTTP address
+    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:8383")]
+    http: Address,
+    /// Print the broker's answer as JSON
+    #[arg(long)]
+    pub json: bool,
+}
+
+impl Api {
+    pub fn get(&self, path: &str) -> Result<Value, Failure> {
+        self.read(agent().get(self.url(path)).call())
+    }
+
+    pub fn post(&self, path: &str, body: &Value) -> Result<Value, Failure> {
+        self.read(agent().post(self.url(path)).send_json(body))
+    }
+
+    fn url(&self, path: &str) -> String {
+        format!("http://{}{path}", self.http)
+    }
+
+    fn read(&self, response: Result<Response<ureq::Body>, ureq::Error>) -> Result<Value, Failure> {
+        let http = self.http;
+        let mut response = response.map_err(|error| {
+            format!(
+                "no broker answers at {http} ({error}); start one, or give its address with --http"
+            )
+        })?;
+        let body: Value = (response.body_mut().read_json())
+            .map_err(|_| format!("what answers at {http} is not Tercet's HTTP API"))?;
+        match body["error"].as_str() {
+            _ if response.status().is_success() => Ok(body),
+            Some(error) => Err(error.into()),
+            None => Err(format!("the broker answered {}", response.status()).into()),
+        }
+    }
+}
+
+/// The address is the broker's own, so no proxy from the environment applies.
+fn agent() -> ureq::Agent {
+    ureq::Agent::config_builder()
+        .http_status_as_error(false)
+        .proxy(None)
+        .timeout_global(Some(TIMEOUT))
+        .build()
+        .into()
+}

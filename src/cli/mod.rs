@@ -1,0 +1,60 @@
+//! Arguments in, text out. Each command has a file of its own.
+
+mod address;
+mod api;
+mod logging;
+mod serve;
+mod status;
+mod stream;
+
+use std::io;
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+type Failure = Box<dyn std::error::Error>;
+
+/// One message broker for MQTT, Kafka and AMQP 1.0. With no command, it serves.
+#[derive(Parser)]
+#[command(name = "tercet", version, args_conflicts_with_subcommands = true)]
+struct Arguments {
+    #[command(subcommand)]
+    command: Option<Command>,
+    #[command(flatten)]
+    serve: serve::Serve,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run the broker
+    Serve(serve::Serve),
+    /// Manage streams: the partitioned logs that Kafka clients see as topics
+    #[command(subcommand)]
+    Stream(stream::Stream),
+    /// Show what a running broker is doing
+    Status(status::Status),
+}
+
+pub fn run() -> ExitCode {
+    let arguments = Arguments::parse();
+    let result = match arguments.command.unwrap_or(Command::Serve(arguments.serve)) {
+        Command::Serve(serve) => serve.run(),
+        Command::Stream(stream) => stream.run(),
+        Command::Status(status) => status.run(),
+    };
+    match result {
+        Ok(()) => ExitCode::SUCCESS,
+        // As when the output goes to `head`.
+        Err(error)
+            if error
+                .downcast_ref::<io::Error>()
+                .is_some_and(|e| e.kind() == io::ErrorKind::BrokenPipe) =>
+        {
+            ExitCode::SUCCESS
+        }
+        Err(error) => {
+            eprintln!("tercet: {error}");
+            ExitCode::FAILURE
+        }
+    }
+}

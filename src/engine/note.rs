@@ -1,0 +1,64 @@
+//! What the engines of two cores tell each other. All of it is plain data.
+
+use std::sync::Arc;
+
+use super::barrier::Barrier;
+use super::parcel::Parcel;
+use super::pressure::Publisher;
+use super::routing::Interest;
+use super::stream::{PartitionId, Stream};
+use super::ticket::TicketId;
+use super::{ConnectionId, Reply, Request, Token};
+
+#[derive(Debug)]
+pub enum Note {
+    /// Messages. They spend the sender's credit.
+    Parcel(Box<Parcel>),
+    /// An emptied parcel, with the credit that it took.
+    Returned {
+        parcel: Box<Parcel>,
+        is_urgent: bool,
+    },
+    /// Records that were sent under these tickets are synced, or else their write failed.
+    Settled {
+        tickets: Vec<TicketId>,
+        is_stored: bool,
+    },
+    /// One more, or one fewer, of the things that this publisher feeds is behind.
+    Hold {
+        publisher: Publisher,
+        is_held: bool,
+    },
+    Interest {
+        interest: Interest,
+        is_wanted: bool,
+    },
+    Ping(Barrier),
+    Pong(Barrier),
+    /// For the owner of the state.
+    Request {
+        connection: ConnectionId,
+        token: Token,
+        request: Request,
+    },
+    Reply {
+        connection: ConnectionId,
+        token: Token,
+        reply: Reply,
+    },
+    /// The owners of a stream's partitions open them. Only then does any core use the stream.
+    OpenStream(Arc<Stream>),
+    UseStream(Arc<Stream>),
+    /// Whether the sender's disk takes messages.
+    Available(bool),
+    Damaged(PartitionId),
+    /// Every core has recovered and knows every stream.
+    Serve,
+}
+
+impl Note {
+    /// Whether a core that sleeps must be woken for it.
+    pub fn is_urgent(&self) -> bool {
+        !matches!(self, Note::Returned { is_urgent: false, .. })
+    }
+}

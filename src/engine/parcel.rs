@@ -1,0 +1,142 @@
+//! One turn's messages for one other core, packed into buffers that come back to be used again.
+
+use bytes::Bytes;
+
+use super::pressure::Publisher;
+use super::stream::Incoming;
+use crate::buffer::{SHARE_FROM, Slice};
+use crate::message::Message;
+
+/// A parcel that has grown past this is not kept for reuse.
+const LARGEST_KEPT: usize = 4 << 20;
+
+#[derive(Debug)]
+enum Item {
+    /// A message with its borrowed parts left empty, and their lengths.
+    Live {
+        head: Message<'static>,
+        topic: usize,
+        publisher: usize,
+        native: usize,
+        payload: Result<usize, Bytes>,
+    },
+    Record {
+        head: Incoming<'static>,
+        body: usize,
+    },
+}
+
+pub(super) enum Content<'a> {
+    /// For the core's subscribers.
+    Live(Message<'a>),
+    /// For one of its partitions.
+    Record(Incoming<'a>),
+}
+
+#[derive(Debug, Default)]
+pub struct Parcel {
+    items: Vec<(Publisher, Item)>,
+    text: String,
+    bytes: Vec<u8>,
+    /// The memory that its contents hold. It stays when the parcel is emptied.
+    pub(super) credit: usize,
+}
+
+impl Parcel {
+    pub(super) fn push(&mut self, from: Publisher, content: &Content<'_>) -> usize {
+        let before = self.text.len() + self.bytes.len();
+        let mut shared = 0;
+        let item = match *content {
+            Content::Live(Message {
+                topic,
+                payload,
+                qos,
+                retain,
+                id,
+                received,
+                publisher,
+                origin,
+                native,
+            }) => {
+                self.text.push_str(topic);
+                self.text.push_str(publisher);
+                self.bytes.extend_from_slice(native);
+                let carried = if payload.len() >= SHARE_FROM {
+                    shared = payload.len();
+                    Err(payload.to_shared())
+                } else {
+                    self.bytes.extend_from_slice(&payload);
+                    Ok(payload.len())
+                };
+                let payload = Slice::default();
+                Item::Live {
+                    head: Message {
+                        topic: "",
+                        payload,
+                        qos,
+                        retain,
+                        id,
+                        received,
+                        publisher: "",
+                        origin,
+                        native: &[],
+                    },
+                    topic: topic.len(),
+                    publisher: publisher.len(),
+                    native: native.len(),
+                    payload: carried,
+                }
+            }
+            Content::Record(Incoming { partition, timestamp, body, ticket, source }) => {
+                self.bytes.extend_from_slice(body);
+                let head = Incoming { partition, timestamp, body: &[], ticket, source };
+                Item::Record { head, body: body.len() }
+            }
+        };
+        self.items.push((from, item));
+        let cost =
+            size_of::<(Publisher, Item)>() + shared + self.text.len() + self.bytes.len() - before;
+        self.credit += cost;
+        cost
+    }
+
+    pub(super) fn contents(&self) -> impl Iterator<Item = (Publisher, Content<'_>)> {
+        let (mut text, mut bytes) = (&self.text[..], &self.bytes[..]);
+        self.items.iter().map(move |(from, item)| {
+            let mut take_text = |len| {
+                let taken;
+                (taken, text) = text.split_at(len);
+                taken
+            };
+            let mut take = |len| bytes.split_off(..len).expect("the bytes were packed");
+            let content = match item {
+                Item::Live { head, topic, publisher, native, payload } => Content::Live(Message {
+                    topic: take_text(*topic),
+                    publisher: take_text(*publisher),
+                    native: take(*native),
+                    payload: payload.as_ref().map_or_else(Slice::from, |len| take(*len).into()),
+                    ..*head
+                }),
+                Item::Record { head, body } => {
+                    Content::Record(Incoming { body: take(*body), ..*head })
+                }
+            };
+            (*from, content)
+        })
+    }
+
+    pub(super) fn clear(&mut self) {
+        self.items.clear();
+        self.text.clear();
+        self.bytes.clear();
+        if self.capacity() > LARGEST_KEPT {
+            *self = Self { credit: self.credit, ..Self::default() };
+        }
+    }
+
+    pub(super) fn capacity(&self) -> usize {
+        self.items.capacity() * size_of::<(Publisher, Item)>()
+            + self.text.capacity()
+            + self.bytes.capacity()
+    }
+}

@@ -1,0 +1,129 @@
+//! What a partition remembers of idempotent producers, so that a batch sent again is stored once.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::{PartitionId, StreamError};
+use crate::batch::{BatchHeader, Offset};
+use crate::engine::Engine;
+use crate::log::{Change, Kind, LogId, Stored};
+use crate::mesh::Slot;
+use crate::time::Timestamp;
+
+/// As many as a Kafka client may have in flight.
+const BATCHES_REMEMBERED: usize = 5;
+const FORGOTTEN_AFTER: Duration = Duration::from_secs(24 * 60 * 60);
+
+#[derive(Debug, Serialize, Deserialize)]
+struct Appended {
+    first_sequence: i32,
+    last_sequence: i32,
+    base: Offset,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(super) struct ProducerState {
+    epoch: i16,
+    last_seen: Timestamp,
+    batches: VecDeque<Appended>,
+}
+
+impl Stored for ProducerState {
+    const KIND: Kind = Kind::Producer;
+    type Id = (PartitionId, i64);
+
+    fn slot((partition, _): &Self::Id) -> Slot {
+        LogId::from(*partition).slot()
+    }
+}
+
+pub(super) enum Verdict {
+    New,
+    /// It is stored already, at this offset.
+    Repeat(Offset),
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Producers {
+    states: BTreeMap<i64, ProducerState>,
+    by_last_seen: BTreeSet<(Timestamp, i64)>,
+}
+
+impl Producers {
+    pub fn insert(&mut self, producer: i64, state: ProducerState) {
+        self.by_last_seen.insert((state.last_seen, producer));
+        self.states.insert(producer, state);
+    }
+
+    /// A producer that is not known may start anywhere, as on Kafka: it may have been forgotten.
+    pub fn judge(&self, batch: &BatchHeader<'_>) -> Result<Verdict, StreamError> {
+        let Some(state) = self.states.get(&batch.producer_id()) else { return Ok(Verdict::New) };
+        let sequences = (batch.base_sequence(), batch.last_sequence());
+        let expected = match batch.producer_epoch().cmp(&state.epoch) {
+            std::cmp::Ordering::Less => return Err(StreamError::StaleEpoch),
+            std::cmp::Ordering::Greater => 0,
+            std::cmp::Ordering::Equal => {
+                let same = |old: &&Appended| (old.first_sequence, old.last_sequence) == sequences;
+                if let Some(old) = state.batches.iter().find(same) {
+                    return Ok(Verdict::Repeat(old.base));
+                }
+                state.batches.back().map_or(0, |last| last.last_sequence.wrapping_add(1) & i32::MAX)
+            }
+        };
+        if sequences.0 == expected {
+            Ok(Verdict::New)
+        } else {
+            Err(StreamError::OutOfOrderSequence)
+        }
+    }
+
+    /// Remembers a new batch. Returns the changes that must be committed with it.
+    pub fn record(
+        &mut self,
+        partition: PartitionId,
+        batch: &BatchHeader<'_>,
+        base: Offset,
+        now: Timestamp,
+        limit: usize,
+    ) -> Vec<Change> {
+        let Some(producer) = batch.producer() else { return Vec::new() };
+        let mut batches = VecDeque::new();
+        if let Some(old) = self.states.remove(&producer.id) {
+            self.by_last_seen.remove(&(old.last_seen, producer.id));
+            if old.epoch == producer.epoch {
+                batches = old.batches;
+            }
+        }
+        if batches.len() == BATCHES_REMEMBERED {
+            batches.pop_front();
+        }
+        let (first_sequence, last_sequence) = (producer.base_sequence, batch.last_sequence());
+        batches.push_back(Appended { first_sequence, last_sequence, base });
+        let state = ProducerState { epoch: producer.epoch, last_seen: now, batches };
+
+        let mut changes = vec![Change::put(&(partition, producer.id), &state)];
+        if let Some(&(last_seen, oldest)) = self.by_last_seen.first()
+            && (self.states.len() >= limit || last_seen + FORGOTTEN_AFTER < now)
+        {
+            self.by_last_seen.pop_first();
+            self.states.remove(&oldest);
+            changes.push(Change::delete::<ProducerState>(&(partition, oldest)));
+        }
+        self.insert(producer.id, state);
+        changes
+    }
+}
+
+impl Engine {
+    /// The generation, the core and a count: unique for good, with nothing to store.
+    pub(in crate::engine) fn new_producer_id(&mut self) -> i64 {
+        self.producers_made = self.producers_made.wrapping_add(1);
+        let generation = i64::from(self.store.manifest().generation);
+        let id = generation << 40
+            | i64::from(self.placement.here().0) << 32
+            | i64::from(self.producers_made);
+        id & i64::MAX
+    }
+}

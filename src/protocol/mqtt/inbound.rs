@@ -1,0 +1,164 @@
+//! What a client publishes, and its acknowledgements, which leave in order (MQTT-4.6.0-2).
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::Violation;
+use crate::buffer::{Slice, Writer};
+use crate::codec::mqtt::{self as codec, AckKind, PacketId, Property, ReasonCode, Version};
+use crate::engine::{Outcome, Publish, Refusal, Target, Token};
+use crate::message::{Qos, topic};
+use crate::protocol::{Hangup, InOrder, Scratch, Step};
+
+pub(super) const TOPIC_ALIASES: u16 = 64;
+pub(super) const STREAM_PREFIX: &str = "$stream/";
+/// As many as there are packet ids. A client that reuses ids is not read past this.
+const UNACKNOWLEDGED: usize = u16::MAX as usize;
+
+#[derive(Debug)]
+struct Unacknowledged {
+    id: PacketId,
+    kind: AckKind,
+    outcome: Option<Outcome>,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Inbound {
+    unacknowledged: InOrder<Unacknowledged>,
+    /// QoS 2 messages that were published, until their PUBREL.
+    unreleased: BTreeSet<PacketId>,
+    aliases: BTreeMap<u16, Box<str>>,
+}
+
+#[inline]
+pub(super) fn target_of(topic: &str) -> Target<'_> {
+    topic.strip_prefix(STREAM_PREFIX).map_or(Target::Topic(topic), Target::Stream)
+}
+
+/// CONNACK tells an MQTT 5 client that nothing is retained (MQTT-3.2.2-14). An older one cannot be
+/// told, and its message is published like any other.
+#[inline]
+pub(super) fn check_retain(retain: bool, version: Version) -> Result<(), Violation> {
+    if retain && version.is_v5() {
+        return Err(Violation::new(ReasonCode::RetainNotSupported, "messages are not retained"));
+    }
+    Ok(())
+}
+
+impl Inbound {
+    #[inline]
+    pub fn accept<'a>(
+        &mut self,
+        publish: &codec::Publish<'a>,
+        frame: Slice<'a>,
+        version: Version,
+        scratch: &'a mut Scratch,
+    ) -> Result<Step<'a>, Violation> {
+        check_retain(publish.retain, version)?;
+        topic::check_depth(publish.topic).map_err(|error| {
+            Violation(ReasonCode::TopicNameInvalid, format!("a topic: {error}"))
+        })?;
+        let (mut topic, mut native) = (publish.topic, publish.properties.as_bytes());
+        if !native.is_empty() {
+            publish.check_from_client()?;
+            if let Some(alias) = publish.properties.topic_alias() {
+                self.resolve_alias(alias, publish, scratch)?;
+                (topic, native) = (&scratch.topic, &scratch.native);
+            }
+        }
+        let mut ack = None;
+        if let Some(id) = publish.packet_id {
+            let kind =
+                if publish.qos == Qos::ExactlyOnce { AckKind::PubRec } else { AckKind::PubAck };
+            // MQTT-4.3.3-10: until its PUBREL, the same id is the same message.
+            let is_repeat = kind == AckKind::PubRec && !self.unreleased.insert(id);
+            let outcome = is_repeat.then_some(Outcome::Accepted);
+            ack = Some(self.unacknowledged.push(Unacknowledged { id, kind, outcome }));
+            if is_repeat {
+                return Ok(Step::Done);
+            }
+        }
+        let (payload, qos, retain) = (frame.narrow(publish.payload), publish.qos, publish.retain);
+        Ok(Step::Publish(Publish { target: target_of(topic), payload, qos, retain, native, ack }))
+    }
+
+    /// Leaves the topic in `scratch`, and the properties without the alias.
+    fn resolve_alias(
+        &mut self,
+        alias: u16,
+        publish: &codec::Publish<'_>,
+        scratch: &mut Scratch,
+    ) -> Result<(), Violation> {
+        if alias > TOPIC_ALIASES {
+            return Err(Violation(
+                ReasonCode::TopicAliasInvalid,
+                format!("topic alias {alias} is over {TOPIC_ALIASES}"),
+            ));
+        }
+        if !publish.topic.is_empty()
+            && self.aliases.get(&alias).is_none_or(|old| **old != *publish.topic)
+        {
+            self.aliases.insert(alias, publish.topic.into());
+        }
+        let topic = (self.aliases.get(&alias)).ok_or_else(|| {
+            Violation(ReasonCode::ProtocolError, format!("topic alias {alias} was never set"))
+        })?;
+        scratch.topic.clear();
+        scratch.topic.push_str(topic);
+        scratch.native.clear();
+        for (property, raw) in publish.properties.iter_raw() {
+            if !matches!(property, Property::TopicAlias(_)) {
+                scratch.native.extend_from_slice(raw);
+            }
+        }
+        Ok(())
+    }
+
+    pub fn has_room(&self) -> bool {
+        self.unacknowledged.len() < UNACKNOWLEDGED
+    }
+
+    pub fn published(&mut self, token: Token, outcome: Outcome) {
+        if let Some(waiting) = self.unacknowledged.get_mut(token) {
+            waiting.outcome = Some(outcome);
+        }
+    }
+
+    pub fn acknowledge(&mut self, version: Version, out: &mut Writer<'_>) -> Result<(), Hangup> {
+        while let Some(Unacknowledged { id, kind, outcome: Some(outcome) }) =
+            self.unacknowledged.pop_if(|waiting| waiting.outcome.is_some())
+        {
+            let reason = match outcome {
+                Outcome::Accepted => ReasonCode::Success,
+                Outcome::NoMatch => ReasonCode::NoMatchingSubscribers,
+                // An older client can be told of a failure only by getting no acknowledgement.
+                Outcome::Refused(refusal) if !version.is_v5() => {
+                    return Err(Hangup::fault(refusal));
+                }
+                Outcome::Unknown if !version.is_v5() => {
+                    return Err(Hangup::fault("a write to disk failed"));
+                }
+                Outcome::Refused(Refusal::NoSuchStream) => ReasonCode::TopicNameInvalid,
+                Outcome::Refused(Refusal::TooLarge | Refusal::DiskUnavailable) => {
+                    ReasonCode::QuotaExceeded
+                }
+                Outcome::Refused(Refusal::Damaged) => ReasonCode::ImplementationSpecificError,
+                Outcome::Unknown => ReasonCode::UnspecifiedError,
+            };
+            if reason.is_error() {
+                // MQTT-4.3.3-9: the id is free for a new message.
+                self.unreleased.remove(&id);
+            }
+            kind.encode(id, reason, version, out.bytes());
+        }
+        Ok(())
+    }
+
+    pub fn release(&mut self, id: PacketId, version: Version, out: &mut Writer<'_>) {
+        let reason = if self.unreleased.remove(&id) {
+            ReasonCode::Success
+        } else {
+            ReasonCode::PacketIdentifierNotFound
+        };
+        AckKind::PubComp.encode(id, reason, version, out.bytes());
+    }
+}

@@ -1,0 +1,193 @@
+//! Runs cold reads, background writes and removals through glommio, in a queue with a low share.
+
+use std::cell::RefCell;
+use std::collections::VecDeque;
+use std::future::poll_fn;
+use std::io;
+use std::os::fd::{AsRawFd, FromRawFd, IntoRawFd};
+use std::os::unix::net::UnixStream;
+use std::path::PathBuf;
+use std::pin::{Pin, pin};
+use std::rc::Rc;
+use std::task::{Poll, Waker};
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures_io::AsyncRead;
+use glommio::io::{BufferedFile, OpenOptions};
+use glommio::{Latency, LocalExecutor, LocalExecutorBuilder, Placement, Shares, TaskQueueHandle};
+use io_uring::types::{Fd, Timespec};
+use io_uring::{opcode, squeue};
+
+use super::directory::DataDirectory;
+use super::ring::{Ring, Tag};
+use crate::log::{FileOp, FileOutput, FileResult, OpId};
+
+/// Beside the 1,000 of the queue that the shard's turn runs in.
+const SHARES: usize = 100;
+/// While the shard is busy, glommio looks for its completions this often.
+const PREEMPT_EVERY: Duration = Duration::from_micros(500);
+const RING_DEPTH: usize = 32;
+/// The least that glommio takes. Its buffers are locked three times over.
+const IO_MEMORY: usize = 64 << 10;
+
+static NEVER: Timespec = Timespec::new().sec(1 << 30);
+static SIGNAL: u8 = 1;
+
+pub(super) fn executor() -> io::Result<LocalExecutor> {
+    // The thread is pinned already.
+    let builder = LocalExecutorBuilder::new(Placement::Unbound);
+    Ok(builder.io_memory(IO_MEMORY).ring_depth(RING_DEPTH).preempt_timer(PREEMPT_EVERY).make()?)
+}
+
+#[derive(Default)]
+struct Finished {
+    results: VecDeque<(OpId, FileResult)>,
+    sleeper: Option<Waker>,
+}
+
+pub(super) struct Background {
+    queue: TaskQueueHandle,
+    in_flight: usize,
+    finished: Rc<RefCell<Finished>>,
+    /// Glommio cannot wait on another ring, so that ring sends a byte here at its next completion.
+    bridge: (UnixStream, glommio::net::UnixStream),
+    is_bridge_armed: bool,
+}
+
+impl Background {
+    /// Must be called within the executor.
+    pub fn new() -> io::Result<Self> {
+        let (sender, receiver) = UnixStream::pair()?;
+        receiver.set_nonblocking(true)?;
+        // SAFETY: the descriptor is an open stream socket, and nothing else owns it.
+        let receiver = unsafe { glommio::net::UnixStream::from_raw_fd(receiver.into_raw_fd()) };
+        let queue = glommio::executor().create_task_queue(
+            Shares::Static(SHARES),
+            Latency::NotImportant,
+            "background",
+        );
+        Ok(Self {
+            queue,
+            in_flight: 0,
+            finished: Rc::default(),
+            bridge: (sender, receiver),
+            is_bridge_armed: false,
+        })
+    }
+
+    /// Gives `op` back if it is not one that runs here.
+    pub fn start(
+        &mut self,
+        id: OpId,
+        op: FileOp,
+        directory: &DataDirectory,
+        is_direct: bool,
+    ) -> Option<FileOp> {
+        match op {
+            FileOp::Read { file, position, len } => {
+                self.spawn(id, read(directory.path_of(file), position, len))
+            }
+            FileOp::Write { file, position, bytes } if is_direct => {
+                self.spawn(id, write(directory.path_of(file), position, bytes));
+            }
+            FileOp::Remove(file) => self.spawn(id, remove(directory.path_of(file))),
+            op => return Some(op),
+        }
+        None
+    }
+
+    fn spawn(&mut self, id: OpId, work: impl Future<Output = FileResult> + 'static) {
+        let finished = self.finished.clone();
+        let task = async move {
+            let result = work.await;
+            let mut finished = finished.borrow_mut();
+            finished.results.push_back((id, result));
+            finished.sleeper.take().into_iter().for_each(Waker::wake);
+        };
+        glommio::spawn_local_into(task, self.queue)
+            .expect("the queue lasts as long as we do")
+            .detach();
+        self.in_flight += 1;
+    }
+
+    pub fn poll(&mut self) -> Option<(OpId, FileResult)> {
+        self.finished.borrow_mut().results.pop_front().inspect(|_| self.in_flight -= 1)
+    }
+
+    pub fn is_busy(&self) -> bool {
+        self.in_flight > 0
+    }
+
+    /// Submits to `ring`, and lets glommio run until either has a completion or `timeout` passes.
+    pub async fn sleep(&mut self, ring: &mut Ring, timeout: Option<Duration>) {
+        // Sends complete as they are submitted, and are no reason to arm the bridge.
+        ring.submit();
+        if !ring.has_completions() && !std::mem::replace(&mut self.is_bridge_armed, true) {
+            let next_completion = opcode::Timeout::new(&NEVER).count(1).build();
+            let signal = opcode::Send::new(Fd(self.bridge.0.as_raw_fd()), &SIGNAL, 1)
+                .flags(libc::MSG_NOSIGNAL);
+            ring.make_room(2);
+            // SAFETY: both point to statics.
+            unsafe {
+                ring.push(next_completion.flags(squeue::Flags::IO_HARDLINK), Tag::Ignored);
+                ring.push(signal.build(), Tag::Ignored);
+            }
+            ring.submit();
+        }
+        if ring.has_completions() {
+            return glommio::yield_if_needed().await;
+        }
+        let mut timer = pin!(timeout.map(glommio::timer::Timer::new));
+        poll_fn(|cx| {
+            let is_signalled = Pin::new(&mut self.bridge.1).poll_read(cx, &mut [0]).is_ready();
+            self.is_bridge_armed &= !is_signalled;
+            let is_due = timer.as_mut().as_pin_mut().is_some_and(|timer| timer.poll(cx).is_ready());
+            let mut finished = self.finished.borrow_mut();
+            if is_signalled || is_due || !finished.results.is_empty() {
+                finished.sleeper = None;
+                return Poll::Ready(());
+            }
+            finished.sleeper = Some(cx.waker().clone());
+            Poll::Pending
+        })
+        .await;
+    }
+}
+
+async fn read(path: PathBuf, position: u64, len: usize) -> FileResult {
+    let file = BufferedFile::open(path).await?;
+    let mut bytes = Vec::with_capacity(len);
+    while bytes.len() < len {
+        let part = file.read_at(position + bytes.len() as u64, len - bytes.len()).await?;
+        if part.is_empty() {
+            break;
+        }
+        bytes.extend_from_slice(&part);
+    }
+    file.close().await?;
+    Ok(FileOutput::Bytes(bytes.into()))
+}
+
+async fn write(path: PathBuf, position: u64, bytes: Bytes) -> FileResult {
+    let file = OpenOptions::new().write(true).dma_open(path).await?;
+    let mut written = 0;
+    while written < bytes.len() {
+        let mut buffer = file.alloc_dma_buffer(bytes.len() - written);
+        buffer.as_bytes_mut().copy_from_slice(&bytes[written..]);
+        match file.write_at(buffer, position + written as u64).await? {
+            0 => return Err(io::ErrorKind::WriteZero.into()),
+            len => written += len,
+        }
+    }
+    file.fdatasync().await?;
+    file.close().await?;
+    Ok(FileOutput::Done)
+}
+
+async fn remove(path: PathBuf) -> FileResult {
+    match glommio::io::remove(path).await.map_err(io::Error::from) {
+        Err(error) if error.kind() != io::ErrorKind::NotFound => Err(error),
+        _ => Ok(FileOutput::Done),
+    }
+}

@@ -1,0 +1,91 @@
+//! What the kernel allows this process, and how large each shard's rings may therefore be.
+
+use std::io;
+
+use core_affinity::CoreId;
+use rustix::process::{Resource, getrlimit};
+
+use super::StartError;
+
+const OLDEST_KERNEL: (u32, u32) = (6, 1);
+/// Locked memory for one shard with full-size rings. Glommio refuses to start with less in all.
+const FULL_SHARE: u64 = 512 << 10;
+
+/// One shard's part of the process's limits.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Allowance {
+    pub submissions: u32,
+    pub completions: u32,
+    /// Without an executor, background I/O shares the shard's own ring.
+    pub has_executor: bool,
+    pub open_files: usize,
+    locked_memory: u64,
+    cores: usize,
+}
+
+impl Allowance {
+    pub fn for_cores(cores: usize) -> Result<Self, StartError> {
+        let release = std::fs::read_to_string("/proc/sys/kernel/osrelease").unwrap_or_default();
+        check_release(release.trim())?;
+        let locked_memory = limit(Resource::Memlock);
+        let has_executor = locked_memory / cores as u64 >= FULL_SHARE;
+        let (submissions, completions) = if has_executor { (512, 4096) } else { (64, 512) };
+        let open_files = (limit(Resource::Nofile) / 8 / cores as u64).clamp(2, 128) as usize;
+        Ok(Self { submissions, completions, has_executor, open_files, locked_memory, cores })
+    }
+
+    /// Names the cause of a failure to set up a ring.
+    pub fn explain(&self, source: io::Error) -> StartError {
+        match source.raw_os_error() {
+            Some(libc::EPERM | libc::EACCES | libc::ENOSYS) => StartError::RingBlocked(source),
+            Some(libc::ENOMEM) => {
+                StartError::LockedMemory { limit: self.locked_memory >> 10, cores: self.cores }
+            }
+            _ => StartError::Kernel { action: "set up io_uring", source },
+        }
+    }
+}
+
+/// A release that cannot be read is given the benefit of the doubt.
+fn check_release(release: &str) -> Result<(), StartError> {
+    let mut numbers = release.split(|c: char| !c.is_ascii_digit()).map(str::parse::<u32>);
+    match (numbers.next(), numbers.next()) {
+        (Some(Ok(major)), Some(Ok(minor))) if (major, minor) < OLDEST_KERNEL => {
+            Err(StartError::OldKernel(release.to_owned()))
+        }
+        _ => Ok(()),
+    }
+}
+
+fn limit(resource: Resource) -> u64 {
+    getrlimit(resource).current.unwrap_or(u64::MAX)
+}
+
+/// The CPUs that this thread may run on.
+pub fn allowed_cpus() -> Vec<CoreId> {
+    core_affinity::get_core_ids().unwrap_or_default()
+}
+
+pub(super) fn cpu_set(cpus: &[CoreId]) -> libc::cpu_set_t {
+    // SAFETY: all zeros is the empty set, and each id came from a set of this same size.
+    unsafe {
+        let mut set = std::mem::zeroed();
+        cpus.iter().for_each(|cpu| libc::CPU_SET(cpu.id, &mut set));
+        set
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn kernels_before_six_point_one_are_named() {
+        for release in ["6.1.0-18-amd64", "6.12-rc1", "10.0", ""] {
+            assert!(check_release(release).is_ok(), "{release}");
+        }
+        assert!(check_release("6.0.19").is_err());
+        let error = check_release("5.15.0-91-generic").unwrap_err().to_string();
+        assert_eq!(error, "Linux 5.15.0-91-generic is too old; Tercet needs 6.1 or later");
+    }
+}

@@ -1,0 +1,266 @@
+//! Carries out a shard's socket operations on its ring.
+
+use std::io;
+use std::net::{SocketAddr, TcpListener, TcpStream};
+use std::os::fd::{AsRawFd, FromRawFd, RawFd};
+use std::time::Duration;
+
+use io_uring::types::{CancelBuilder, Fd};
+use io_uring::{cqueue, opcode, squeue};
+use slab::Slab;
+
+use super::StartError;
+use super::provided::{self, ProvidedBuffers};
+use super::ring::{Ring, Tag, result_of};
+use crate::buffer::Outbox;
+use crate::engine::ConnectionId;
+use crate::message::Origin;
+use crate::shard::{Handle, NetOp, Server, Socket};
+use crate::time::Instant;
+
+/// The kernel lowers it to `net.core.somaxconn`.
+const BACKLOG: i32 = 65_535;
+const ACCEPT_AGAIN_AFTER: Duration = Duration::from_millis(250);
+/// The kernel's limit is 1,024.
+const VECTORS_IN_A_SEND: usize = 256;
+
+/// Without `SO_REUSEPORT`, which would hide a port in use. Accepted sockets inherit the options.
+pub fn listen(name: &'static str, address: SocketAddr) -> Result<TcpListener, StartError> {
+    let bind = || {
+        let socket = socket2::Socket::new(
+            socket2::Domain::for_address(address),
+            socket2::Type::STREAM,
+            None,
+        )?;
+        socket.set_reuse_address(true)?;
+        socket.set_tcp_nodelay(true)?;
+        socket.set_keepalive(true)?;
+        socket.bind(&address.into())?;
+        socket.listen(BACKLOG)?;
+        Ok(socket.into())
+    };
+    bind().map_err(|source| StartError::Listen { name, address, source })
+}
+
+impl Handle for TcpStream {
+    fn number(&self) -> i32 {
+        self.as_raw_fd()
+    }
+}
+
+struct Listener {
+    protocol: Origin,
+    socket: TcpListener,
+    /// When to start accepting, if it is not.
+    start_at: Option<Instant>,
+    is_failing: bool,
+}
+
+/// What `sendmsg` reads. Boxed, because the kernel holds its address.
+struct Vectors {
+    header: libc::msghdr,
+    parts: Vec<libc::iovec>,
+}
+
+struct Send {
+    connection: ConnectionId,
+    socket: RawFd,
+    outbox: Outbox,
+    sent: usize,
+    vectors: Option<Box<Vectors>>,
+}
+
+pub(super) struct Sockets {
+    listeners: Vec<Listener>,
+    buffers: ProvidedBuffers,
+    sends: Slab<Send>,
+    #[expect(clippy::vec_box, reason = "they are reused in place")]
+    spare_vectors: Vec<Box<Vectors>>,
+    /// Kept open until the entries that name them are submitted.
+    closing: Vec<Box<dyn Handle>>,
+}
+
+impl Sockets {
+    pub fn new(ring: &Ring, listeners: Vec<(Origin, TcpListener)>) -> io::Result<Self> {
+        let listener = |(protocol, socket)| Listener {
+            protocol,
+            socket,
+            start_at: Some(Instant(0)),
+            is_failing: false,
+        };
+        Ok(Self {
+            listeners: listeners.into_iter().map(listener).collect(),
+            buffers: ProvidedBuffers::register(ring)?,
+            sends: Slab::new(),
+            spare_vectors: Vec::new(),
+            closing: Vec::new(),
+        })
+    }
+
+    /// Starts accepting where that is due. Returns when it next will be.
+    pub fn accept(&mut self, ring: &mut Ring, now: Instant) -> Option<Instant> {
+        for (number, listener) in self.listeners.iter_mut().enumerate() {
+            if listener.start_at.take_if(|due| *due <= now).is_some() {
+                let accept = opcode::AcceptMulti::new(Fd(listener.socket.as_raw_fd()))
+                    .flags(libc::SOCK_CLOEXEC);
+                // SAFETY: it points to no memory.
+                unsafe { ring.push(accept.build(), Tag::Accept(number)) };
+            }
+        }
+        self.listeners.iter().filter_map(|listener| listener.start_at).min()
+    }
+
+    pub fn accepted(
+        &mut self,
+        number: usize,
+        completion: &cqueue::Entry,
+        server: &mut Server,
+        now: Instant,
+    ) {
+        let listener = &mut self.listeners[number];
+        let result = take_stream(completion);
+        if !cqueue::more(completion.flags()) {
+            listener.start_at = Some(if result.is_ok() { now } else { now + ACCEPT_AGAIN_AFTER });
+        }
+        let was_failing = std::mem::replace(&mut listener.is_failing, result.is_err());
+        match result {
+            // A socket without addresses was reset while it waited.
+            Ok(stream) => {
+                if let (Ok(local), Ok(peer)) = (stream.local_addr(), stream.peer_addr()) {
+                    server.accept(Socket {
+                        handle: Box::new(stream),
+                        protocol: listener.protocol,
+                        local,
+                        peer,
+                    });
+                }
+            }
+            Err(error) if !was_failing => {
+                tracing::warn!(
+                    "cannot accept {} connections for now: {error}",
+                    listener.protocol.name()
+                );
+            }
+            Err(_) => {}
+        }
+    }
+
+    pub fn received(&mut self, id: ConnectionId, completion: &cqueue::Entry, server: &mut Server) {
+        let result = completion.result();
+        if !cqueue::more(completion.flags()) {
+            let may_go_on =
+                result > 0 || matches!(-result, libc::ENOBUFS | libc::ECANCELED | libc::EINTR);
+            server.receive_ended(id, !may_go_on);
+        }
+        if let Some(buffer) = cqueue::buffer_select(completion.flags()) {
+            // SAFETY: both are this completion's, and it is handled once.
+            unsafe {
+                self.buffers
+                    .consume(buffer, result.max(0) as usize, |bytes| server.received(id, bytes))
+            };
+        }
+    }
+
+    pub fn sent(
+        &mut self,
+        key: usize,
+        completion: &cqueue::Entry,
+        ring: &mut Ring,
+        server: &mut Server,
+    ) {
+        let send = &mut self.sends[key];
+        if let Ok(len @ 1..) = result_of(completion) {
+            send.sent += len;
+            // The descriptor of a connection that is gone may be another's by now.
+            if server.sent(send.connection, len) && send.sent < send.outbox.len() {
+                return self.send(key, ring);
+            }
+        }
+        let send = self.sends.remove(key);
+        self.spare_vectors.extend(send.vectors);
+        server.send_ended(send.connection, send.outbox);
+    }
+
+    fn send(&mut self, key: usize, ring: &mut Ring) {
+        let send = &mut self.sends[key];
+        let entry = if let Some(bytes) = send.outbox.contiguous() {
+            let rest = &bytes[send.sent..];
+            opcode::Send::new(Fd(send.socket), rest.as_ptr(), rest.len() as u32)
+                .flags(libc::MSG_NOSIGNAL)
+                .build()
+        } else {
+            let vectors = send.vectors.get_or_insert_with(|| {
+                // SAFETY: all zeros is a header with no address, no parts and no control data.
+                let header = unsafe { std::mem::zeroed() };
+                self.spare_vectors
+                    .pop()
+                    .unwrap_or_else(|| Box::new(Vectors { header, parts: Vec::new() }))
+            });
+            let part = |bytes: &[u8]| libc::iovec {
+                iov_base: bytes.as_ptr().cast_mut().cast(),
+                iov_len: bytes.len(),
+            };
+            vectors.parts.clear();
+            vectors.parts.extend(send.outbox.parts(send.sent).take(VECTORS_IN_A_SEND).map(part));
+            vectors.header.msg_iov = vectors.parts.as_mut_ptr();
+            vectors.header.msg_iovlen = vectors.parts.len() as _;
+            opcode::SendMsg::new(Fd(send.socket), &vectors.header)
+                .flags(libc::MSG_NOSIGNAL as u32)
+                .build()
+        };
+        // SAFETY: the bytes and vectors are on the heap, and `sends` keeps them until the completion.
+        unsafe { ring.push(entry, Tag::Send(key)) };
+    }
+
+    pub fn carry_out(&mut self, ring: &mut Ring, server: &mut Server) {
+        while let Some(op) = server.poll_net() {
+            match op {
+                NetOp::Receive { connection, socket, is_continuous } => {
+                    let entry = if is_continuous {
+                        opcode::RecvMulti::new(Fd(socket), provided::GROUP).build()
+                    } else {
+                        let receive = opcode::Recv::new(Fd(socket), std::ptr::null_mut(), 0);
+                        receive
+                            .buf_group(provided::GROUP)
+                            .build()
+                            .flags(squeue::Flags::BUFFER_SELECT)
+                    };
+                    // SAFETY: it writes only to the provided buffers, which outlive every receive.
+                    unsafe { ring.push(entry, Tag::Receive(connection)) };
+                }
+                NetOp::StopReceiving(connection) => ring.cancel(Tag::Receive(connection)),
+                NetOp::Send { connection, socket, outbox } => {
+                    let key = self.sends.insert(Send {
+                        connection,
+                        socket,
+                        outbox,
+                        sent: 0,
+                        vectors: None,
+                    });
+                    self.send(key, ring);
+                }
+                NetOp::EndSending(socket) => {
+                    // SAFETY: the call takes no pointer. If it fails, the close follows soon anyway.
+                    unsafe { libc::shutdown(socket, libc::SHUT_WR) };
+                }
+                NetOp::Close { handle, is_busy } => {
+                    if is_busy {
+                        ring.cancel_matching(CancelBuilder::fd(Fd(handle.number())).all());
+                    }
+                    self.closing.push(handle);
+                }
+            }
+        }
+        if !self.closing.is_empty() {
+            ring.submit();
+            self.closing.clear();
+        }
+    }
+}
+
+/// The socket that the completion of an accept carries.
+pub(super) fn take_stream(completion: &cqueue::Entry) -> io::Result<TcpStream> {
+    assert!(matches!(Tag::of(completion), Tag::Accept(_)));
+    // SAFETY: an accept's result is a new descriptor, and each completion is handled once.
+    result_of(completion).map(|fd| unsafe { TcpStream::from_raw_fd(fd as RawFd) })
+}

@@ -1,0 +1,64 @@
+//! What the control thread asks of a shard.
+
+use std::sync::Arc;
+
+use hdrhistogram::Histogram;
+
+use super::Server;
+use crate::engine::stream::{NewStream, Stream, StreamError};
+use crate::engine::{ConnectionId, Counters, Reply, Request, Token};
+
+/// Takes the answer to whoever asked. It must not block.
+pub type Answer<T> = Box<dyn FnOnce(T) + Send>;
+
+/// The control thread's place among the connections, for the engine's replies.
+pub(super) const CONTROL: ConnectionId = ConnectionId { index: u32::MAX, generation: 0 };
+
+pub enum Command {
+    Status(Answer<CoreStatus>),
+    ListStreams(Answer<Vec<Arc<Stream>>>),
+    CreateStream(NewStream, Answer<Result<Arc<Stream>, StreamError>>),
+    Stop,
+}
+
+#[derive(Clone, Debug)]
+pub struct CoreStatus {
+    /// By protocol.
+    pub connections: [usize; 3],
+    pub subscriptions: usize,
+    pub counters: Counters,
+    pub stored_bytes: u64,
+    pub is_disk_available: bool,
+    pub damaged_partitions: usize,
+    pub sync_micros: Histogram<u64>,
+}
+
+impl Server {
+    pub(super) fn command(&mut self, command: Command) {
+        match command {
+            Command::Status(answer) => answer(CoreStatus {
+                connections: self.connections.counts(),
+                subscriptions: self.engine.subscriptions(),
+                counters: self.engine.counters(),
+                stored_bytes: self.engine.store().stored_bytes(),
+                is_disk_available: self.engine.store().is_available(),
+                damaged_partitions: self.engine.store().damaged_logs(),
+                sync_micros: self.engine.store().sync_micros().clone(),
+            }),
+            Command::ListStreams(answer) => {
+                answer(self.engine.catalog().streams().cloned().collect())
+            }
+            Command::CreateStream(new, answer) => {
+                let token = Token(self.creations.insert(answer) as u64);
+                self.engine.request(CONTROL, token, Request::CreateStream(Box::new(new)));
+            }
+            Command::Stop => self.stop(),
+        }
+    }
+
+    pub(super) fn answer_control(&mut self, token: Token, reply: Reply) {
+        if let Reply::Created(result) = reply {
+            self.creations.remove(token.0 as usize)(result);
+        }
+    }
+}

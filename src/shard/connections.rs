@@ -1,0 +1,252 @@
+//! The table of a core's connections: each one's socket, buffers and protocol.
+
+use std::collections::BTreeSet;
+
+use slab::Slab;
+
+use super::Socket;
+use super::inbound::Inbound;
+use crate::buffer::{Outbox, Pool};
+use crate::engine::routing::Subscriber;
+use crate::engine::stream::Catalog;
+use crate::engine::{ConnectionId, Consumers, Grant, Request, Token};
+use crate::message::{Delivery, Origin};
+use crate::protocol::{Context, Environment, Protocol, amqp, kafka, mqtt};
+use crate::time::{Instant, Now};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Receiving {
+    No,
+    Once,
+    Continuously,
+    Stopping,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Life {
+    Open,
+    /// The protocol is finished, and its last bytes have until then to leave.
+    Draining(Instant),
+    /// They have left. Closing with input unread would reset the socket and could destroy them, so
+    /// the peer has until then to close first.
+    Lingering(Instant),
+}
+
+pub(super) struct Connection {
+    pub generation: u32,
+    pub protocol: Box<dyn Protocol>,
+    pub socket: Socket,
+    pub life: Life,
+    pub inbound: Inbound,
+    pub receiving: Receiving,
+    /// Nothing more will come.
+    pub is_peer_done: bool,
+    pub outbox: Outbox,
+    /// Bytes of the send in flight that the socket has yet to take.
+    pub sending: Option<usize>,
+    /// Nothing more can be sent.
+    pub is_broken: bool,
+    /// How many of the things that it publishes to are behind, and what it has sent since one was.
+    pub holds: u32,
+    pub read_ahead: usize,
+    /// The turn that `spent` counts the work of.
+    pub turn: u32,
+    pub spent: usize,
+    pub opened: Instant,
+    pub last_heard: Instant,
+    pub timer: Option<Instant>,
+    pub is_touched: bool,
+}
+
+impl Connection {
+    pub fn unsent(&self) -> usize {
+        self.outbox.len() + self.sending.unwrap_or(0)
+    }
+}
+
+pub(super) struct Connections {
+    table: Slab<Connection>,
+    generation: u32,
+    counts: [usize; 3],
+    pub environment: Environment,
+    pub now: Now,
+    pub pool: Pool,
+    /// Those that something has happened to in this turn.
+    pub touched: Vec<ConnectionId>,
+    timers: BTreeSet<(Instant, ConnectionId)>,
+    pub requests: Vec<(Token, Request)>,
+}
+
+impl Connections {
+    pub fn new(environment: Environment, now: Now) -> Self {
+        Self {
+            table: Slab::new(),
+            generation: 0,
+            counts: [0; 3],
+            environment,
+            now,
+            pool: Pool::default(),
+            touched: Vec::new(),
+            timers: BTreeSet::new(),
+            requests: Vec::new(),
+        }
+    }
+
+    pub fn insert(&mut self, socket: Socket) -> ConnectionId {
+        self.generation = self.generation.wrapping_add(1);
+        self.counts[socket.protocol as usize] += 1;
+        let index = self.table.insert(Connection {
+            generation: self.generation,
+            protocol: match socket.protocol {
+                Origin::Mqtt => Box::new(mqtt::Connection::new()),
+                Origin::Kafka => Box::new(kafka::Connection::new()),
+                Origin::Amqp => Box::new(amqp::Connection::new()),
+            },
+            socket,
+            life: Life::Open,
+            inbound: Inbound::default(),
+            receiving: Receiving::No,
+            is_peer_done: false,
+            outbox: Outbox::default(),
+            sending: None,
+            is_broken: false,
+            holds: 0,
+            read_ahead: 0,
+            turn: 0,
+            spent: 0,
+            opened: self.now.instant,
+            last_heard: self.now.instant,
+            timer: None,
+            is_touched: false,
+        });
+        let id = ConnectionId { index: index as u32, generation: self.generation };
+        self.touch(id);
+        id
+    }
+
+    pub fn remove(&mut self, id: ConnectionId) -> Socket {
+        let connection = self.table.remove(id.index as usize);
+        self.counts[connection.socket.protocol as usize] -= 1;
+        if let Some(due) = connection.timer {
+            self.timers.remove(&(due, id));
+        }
+        connection.outbox.recycle(&mut self.pool);
+        connection.socket
+    }
+
+    #[inline]
+    pub fn get(&mut self, id: ConnectionId) -> Option<&mut Connection> {
+        self.with_pool(id).map(|(connection, _)| connection)
+    }
+
+    #[inline]
+    pub fn with_pool(&mut self, id: ConnectionId) -> Option<(&mut Connection, &mut Pool)> {
+        find(&mut self.table, id).map(|connection| (connection, &mut self.pool))
+    }
+
+    /// Gets the connection, and has it flushed at the end of the turn.
+    #[inline]
+    pub fn touch(&mut self, id: ConnectionId) -> Option<&mut Connection> {
+        let connection = find(&mut self.table, id)?;
+        if !std::mem::replace(&mut connection.is_touched, true) {
+            self.touched.push(id);
+        }
+        Some(connection)
+    }
+
+    /// Calls the protocol of a connection that is open.
+    #[inline]
+    pub fn call<R>(
+        &mut self,
+        id: ConnectionId,
+        catalog: &Catalog,
+        call: impl FnOnce(&mut dyn Protocol, &mut Context<'_>) -> R,
+    ) -> Option<R> {
+        let connection =
+            find(&mut self.table, id).filter(|connection| connection.life == Life::Open)?;
+        let mut cx = Context {
+            now: self.now,
+            environment: &self.environment,
+            catalog,
+            local: connection.socket.local,
+            unsent: connection.unsent(),
+            last_heard: connection.last_heard,
+            slowed: connection.holds > 0,
+            out: connection.outbox.writer(&mut self.pool),
+            requests: &mut self.requests,
+        };
+        Some(call(&mut *connection.protocol, &mut cx))
+    }
+
+    /// Has the connection touched by `due`. A timer is never moved later, since that would cost
+    /// something for every packet: it fires early, and is set again.
+    pub fn wake_by(&mut self, id: ConnectionId, due: Instant) {
+        let Some(connection) = find(&mut self.table, id) else { return };
+        if connection.timer.is_none_or(|set| due < set) {
+            if let Some(set) = connection.timer.replace(due) {
+                self.timers.remove(&(set, id));
+            }
+            self.timers.insert((due, id));
+        }
+    }
+
+    pub fn fire_timers(&mut self) {
+        while let Some(&(due, id)) = self.timers.first()
+            && due <= self.now.instant
+        {
+            self.timers.pop_first();
+            if let Some(connection) = self.touch(id) {
+                connection.timer = None;
+            }
+        }
+    }
+
+    pub fn deadline(&self) -> Option<Instant> {
+        self.timers.first().map(|(due, _)| *due)
+    }
+
+    pub fn ids(&self) -> Vec<ConnectionId> {
+        let id = |(index, connection): (usize, &Connection)| ConnectionId {
+            index: index as u32,
+            generation: connection.generation,
+        };
+        self.table.iter().map(id).collect()
+    }
+
+    pub fn counts(&self) -> [usize; 3] {
+        self.counts
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.table.is_empty()
+    }
+}
+
+#[inline]
+fn find(table: &mut Slab<Connection>, id: ConnectionId) -> Option<&mut Connection> {
+    table.get_mut(id.index as usize).filter(|connection| connection.generation == id.generation)
+}
+
+impl Consumers for Connections {
+    #[inline]
+    fn queued(&self, Subscriber { connection: id, channel }: Subscriber) -> usize {
+        let connection =
+            self.table.get(id.index as usize).filter(|found| found.generation == id.generation);
+        connection.map_or(0, |connection| connection.unsent() + connection.protocol.kept(channel))
+    }
+
+    #[inline]
+    fn deliver(
+        &mut self,
+        subscriber: Subscriber,
+        grants: &[Grant],
+        delivery: &mut Delivery<'_>,
+    ) -> bool {
+        let Some(connection) = find(&mut self.table, subscriber.connection) else { return false };
+        if !std::mem::replace(&mut connection.is_touched, true) {
+            self.touched.push(subscriber.connection);
+        }
+        let mut out = connection.outbox.writer(&mut self.pool);
+        connection.protocol.deliver(subscriber.channel, grants, delivery, self.now, &mut out)
+    }
+}

@@ -1,0 +1,90 @@
+//! Bytes that a socket has given and its connection has not yet handled.
+//!
+//! Mostly there are none: whole frames are handled in the driver's buffer.
+
+use crate::buffer::{Pool, SHARE_FROM};
+
+/// A frame's declared length is believed up to this many times the bytes that have come.
+const TRUST: usize = 8;
+
+/// Why the bytes are still here.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) enum Wait {
+    /// They are too few to tell the length of their frame.
+    #[default]
+    Header,
+    /// They begin a frame of this length.
+    Body(usize),
+    /// The connection could not take more frames.
+    Turn,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Inbound {
+    buffer: Vec<u8>,
+    start: usize,
+    pub wait: Wait,
+}
+
+impl Inbound {
+    pub fn bytes(&self) -> &[u8] {
+        &self.buffer[self.start..]
+    }
+
+    pub fn len(&self) -> usize {
+        self.buffer.len() - self.start
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    /// How many more bytes to take before looking at a partial frame again.
+    pub fn missing(&self) -> Option<usize> {
+        match self.wait {
+            Wait::Header if !self.is_empty() => Some(1),
+            Wait::Body(len) => Some(len - self.len()),
+            _ => None,
+        }
+    }
+
+    pub fn extend(&mut self, bytes: &[u8], pool: &mut Pool) {
+        let len = self.len() + bytes.len();
+        match self.wait {
+            _ if bytes.is_empty() => {}
+            // A large frame gets a buffer of its own, which its deliveries can then share.
+            Wait::Body(frame) if frame >= SHARE_FROM => {
+                let capacity = frame.min(TRUST * len);
+                if self.start > 0 || self.buffer.capacity() > frame {
+                    let mut own = Vec::with_capacity(capacity);
+                    own.extend_from_slice(self.bytes());
+                    pool.give(std::mem::replace(&mut self.buffer, own));
+                    self.start = 0;
+                } else if self.buffer.capacity() < len {
+                    self.buffer.reserve_exact(capacity - self.buffer.len());
+                }
+            }
+            _ if self.buffer.capacity() == 0 => self.buffer = pool.take(),
+            _ if self.start > self.len() => {
+                drop(self.buffer.drain(..std::mem::take(&mut self.start)))
+            }
+            _ => {}
+        }
+        self.buffer.extend_from_slice(bytes);
+    }
+
+    /// The buffer itself, if it is exactly one large frame.
+    pub fn take_large_frame(&mut self) -> Option<Vec<u8>> {
+        let len = self.buffer.len();
+        let is_exact =
+            self.start == 0 && self.wait == Wait::Body(len) && self.buffer.capacity() == len;
+        (is_exact && len >= SHARE_FROM).then(|| std::mem::take(self).buffer)
+    }
+
+    pub fn consume(&mut self, len: usize, pool: &mut Pool) {
+        self.start += len;
+        if self.is_empty() {
+            pool.give(std::mem::take(self).buffer);
+        }
+    }
+}

@@ -1,0 +1,216 @@
+//! Cuts a socket's bytes into frames, and hands them to its connection within a budget.
+
+use bytes::Bytes;
+
+use super::connections::{Connection, Life, Receiving};
+use super::inbound::Wait;
+use super::{Envelope, Server};
+use crate::buffer::{SHARE_FROM, Slice};
+use crate::engine::{ConnectionId, Outcome, Publish};
+use crate::mesh::Core;
+use crate::protocol::Step;
+
+/// The work, roughly in bytes copied, that one connection may cause in one turn.
+const TURN_BUDGET: usize = 4 << 20;
+const FRAME_COST: usize = 64;
+
+/// Why the handling of frames stopped.
+enum Stop {
+    Wait(Wait),
+    Move(Core),
+    Closed,
+}
+
+impl Connection {
+    /// A slowed publisher is read a bounded way ahead, so that its own acknowledgements get through.
+    pub(super) fn can_take_frames(&self, read_ahead: usize) -> bool {
+        self.life == Life::Open && self.read_ahead < read_ahead && self.protocol.wants_frames()
+    }
+}
+
+impl Server {
+    /// `bytes` need last only for this call.
+    pub fn received(&mut self, id: ConnectionId, mut bytes: &[u8]) {
+        let now = self.connections.now.instant;
+        let Some(connection) = self.connections.touch(id) else { return };
+        connection.last_heard = now;
+        while !bytes.is_empty() {
+            let Some((connection, pool)) = self.connections.with_pool(id) else { return };
+            let inbound = &mut connection.inbound;
+            if connection.life != Life::Open {
+                return;
+            }
+            let stop = if inbound.is_empty() {
+                let (used, stop) = self.handle_frames(id, bytes.into());
+                if let (Some((connection, pool)), Stop::Wait(wait)) =
+                    (self.connections.with_pool(id), &stop)
+                {
+                    connection.inbound.wait = *wait;
+                    return connection.inbound.extend(&bytes[used..], pool);
+                }
+                stop
+            } else {
+                // Only the rest of a partial frame is copied; what follows is handled in place.
+                let missing = inbound.missing();
+                let taken = bytes
+                    .split_off(..missing.unwrap_or(usize::MAX).min(bytes.len()))
+                    .unwrap_or_default();
+                inbound.extend(taken, pool);
+                if missing != Some(taken.len()) {
+                    return;
+                }
+                self.handle_buffered(id)
+            };
+            if let Stop::Move(core) = stop {
+                return self.move_socket(id, core, bytes);
+            }
+        }
+    }
+
+    /// Comes before `received` when a single receive ends with bytes.
+    pub fn receive_ended(&mut self, id: ConnectionId, is_peer_done: bool) {
+        if let Some(connection) = self.connections.touch(id) {
+            connection.receiving = Receiving::No;
+            connection.is_peer_done |= is_peer_done;
+        }
+    }
+
+    pub(super) fn run_waiting_connections(&mut self) {
+        for index in 0..self.runnable.len() {
+            let id = self.runnable[index];
+            if self
+                .connections
+                .touch(id)
+                .is_some_and(|connection| connection.inbound.wait == Wait::Turn)
+            {
+                // Only a first frame moves a connection, and a first frame never has to wait.
+                self.handle_buffered(id);
+            }
+        }
+        self.runnable.clear();
+    }
+
+    fn handle_buffered(&mut self, id: ConnectionId) -> Stop {
+        let read_ahead = self.connections.environment.limits.read_ahead;
+        let turn = self.turn;
+        let Some(connection) = self.connections.get(id) else { return Stop::Closed };
+        let will_run = connection.can_take_frames(read_ahead) && connection.has_budget(turn);
+        let mut inbound = std::mem::take(&mut connection.inbound);
+        let large = will_run.then(|| inbound.take_large_frame()).flatten().map(Bytes::from);
+        let input = large.as_ref().map_or_else(|| inbound.bytes().into(), Slice::from);
+        let (used, stop) = self.handle_frames(id, input);
+
+        if let Some((connection, pool)) = self.connections.with_pool(id) {
+            match &large {
+                Some(frame) => inbound.extend(&frame[used..], pool),
+                None => inbound.consume(used, pool),
+            }
+            if let Stop::Wait(wait) = stop {
+                inbound.wait = wait;
+            }
+            if !matches!(stop, Stop::Closed) {
+                connection.inbound = inbound;
+            }
+        }
+        stop
+    }
+
+    /// Returns how many bytes were whole frames and are dealt with.
+    fn handle_frames(&mut self, id: ConnectionId, input: Slice<'_>) -> (usize, Stop) {
+        let (read_ahead, mut used) = (self.connections.environment.limits.read_ahead, 0);
+        loop {
+            let rest = &input.bytes()[used..];
+            let stop =
+                match self.connections.get(id).filter(|connection| connection.life == Life::Open) {
+                    None => Some(Stop::Closed),
+                    Some(_) if rest.is_empty() => Some(Stop::Wait(Wait::Header)),
+                    Some(connection) => (!connection.can_take_frames(read_ahead)
+                        || !connection.has_budget(self.turn))
+                    .then_some(Stop::Wait(Wait::Turn)),
+                };
+            match stop.map_or_else(|| self.handle_frame(id, input.narrow(rest)), Err) {
+                Ok(len) => used += len,
+                Err(stop) => return (used, stop),
+            }
+        }
+    }
+
+    /// Handles the frame that `input` begins, and returns its length.
+    #[inline]
+    fn handle_frame(&mut self, id: ConnectionId, input: Slice<'_>) -> Result<usize, Stop> {
+        let (work_before, mut copy, scratch) = (self.engine.work(), None, &mut self.scratch);
+        let result = self.connections.call(id, self.engine.catalog(), |protocol, cx| {
+            let len = protocol.frame_len(&input, cx)?;
+            let Some(frame) = len.and_then(|len| input.bytes().get(..len)) else {
+                return Ok(Err(len.map_or(Wait::Header, Wait::Body)));
+            };
+            // The one copy of a large payload, which all its deliveries then share.
+            let frame = if frame.len() >= SHARE_FROM && !input.is_shared() {
+                Slice::from(&*copy.insert(Bytes::copy_from_slice(frame)))
+            } else {
+                input.narrow(frame)
+            };
+            Ok(Ok((frame.len(), protocol.handle_frame(frame, scratch, cx)?)))
+        });
+        let len = match result.ok_or(Stop::Closed)? {
+            Ok(Ok((len, Step::Done))) => len,
+            Ok(Ok((len, Step::Publish(publish)))) => {
+                let outcome = publish_for(id, &publish, &mut self.engine, &mut self.connections);
+                if let (Some(token), Some(outcome)) = (publish.ack, outcome)
+                    && let Some(connection) = self.connections.get(id)
+                {
+                    connection.protocol.published(token, outcome);
+                }
+                if !self.scratch.joined.is_empty() {
+                    self.scratch.joined = Bytes::new();
+                }
+                len
+            }
+            Ok(Ok((_, Step::MoveTo(core)))) => return Err(Stop::Move(core)),
+            Ok(Err(wait)) => return Err(Stop::Wait(wait)),
+            Err(hangup) => {
+                self.submit_requests(id);
+                self.hang_up(id, hangup);
+                return Err(Stop::Closed);
+            }
+        };
+        self.submit_requests(id);
+        if let Some(connection) = self.connections.get(id) {
+            connection.spent += FRAME_COST + len + (self.engine.work() - work_before);
+            connection.read_ahead += if connection.holds > 0 { len } else { 0 };
+        }
+        self.dispatch_events();
+        Ok(len)
+    }
+
+    /// No receive is in flight: a connection gets single ones until it has said who it is.
+    fn move_socket(&mut self, id: ConnectionId, core: Core, rest: &[u8]) {
+        let Some(connection) = self.connections.get(id) else { return };
+        debug_assert_eq!(connection.receiving, Receiving::No);
+        let unread = [connection.inbound.bytes(), rest].concat();
+        let socket = self.connections.remove(id);
+        self.moves.push((core, Envelope::Socket(Box::new((socket, unread)))));
+    }
+}
+
+impl Connection {
+    #[inline]
+    fn has_budget(&mut self, turn: u32) -> bool {
+        if std::mem::replace(&mut self.turn, turn) != turn {
+            self.spent = 0;
+        }
+        self.spent < TURN_BUDGET
+    }
+}
+
+#[inline]
+pub(super) fn publish_for(
+    id: ConnectionId,
+    publish: &Publish<'_>,
+    engine: &mut crate::engine::Engine,
+    connections: &mut super::connections::Connections,
+) -> Option<Outcome> {
+    let connection = connections.get(id)?;
+    let (client, origin) = (connection.protocol.client().cloned(), connection.socket.protocol);
+    engine.publish(publish, (id, client.as_deref().unwrap_or_default(), origin), connections)
+}

@@ -1,0 +1,193 @@
+//! The end of a connection's turn: one send, the next receive, its timer, and how it closes.
+
+use std::time::Duration;
+
+use super::connections::{Life, Receiving};
+use super::inbound::{Inbound, Wait};
+use super::input::publish_for;
+use super::{NetOp, Server};
+use crate::buffer::Outbox;
+use crate::engine::ConnectionId;
+use crate::protocol::{Cause, Hangup};
+use crate::time::earliest;
+
+/// A socket is not read while its connection has this much that it cannot handle yet.
+const UNHANDLED: usize = 256 << 10;
+/// How long a closed connection's last bytes may take to leave, and then the peer to close.
+const DRAIN_TIME: Duration = Duration::from_secs(5);
+const LINGER_TIME: Duration = Duration::from_secs(1);
+/// Stands for both when the broker stops.
+const SHUTDOWN_TIME: Duration = Duration::from_millis(100);
+
+impl Server {
+    /// The socket took `len` more bytes. Returns whether the connection still exists.
+    pub fn sent(&mut self, id: ConnectionId, len: usize) -> bool {
+        let connection = self.connections.touch(id);
+        connection
+            .map(|connection| connection.sending = connection.sending.map(|left| left - len))
+            .is_some()
+    }
+
+    /// The whole outbox was sent, or else the send failed.
+    pub fn send_ended(&mut self, id: ConnectionId, outbox: Outbox) {
+        outbox.recycle(&mut self.connections.pool);
+        if let Some(connection) = self.connections.touch(id) {
+            connection.is_broken |= connection.sending.take() != Some(0);
+        }
+    }
+
+    pub(super) fn flush_connections(&mut self) {
+        // A flush may raise events, which touch more connections.
+        let mut next = 0;
+        loop {
+            self.dispatch_events();
+            let Some(&id) = self.connections.touched.get(next) else { break };
+            next += 1;
+            self.flush_protocol(id);
+            self.flush_socket(id);
+        }
+        self.connections.touched.clear();
+    }
+
+    fn flush_protocol(&mut self, id: ConnectionId) {
+        let (now, limits) = (self.connections.now.instant, &self.connections.environment.limits);
+        let (greeting_time, most_unsent) = (limits.greeting_time, limits.backlog + limits.request);
+        let Some(connection) = self.connections.get(id) else { return };
+        // Silence is not the client's doing while the broker holds it back.
+        if connection.holds > 0 {
+            connection.last_heard = now;
+        }
+        let is_silent =
+            connection.protocol.client().is_none() && connection.opened + greeting_time <= now;
+        let is_finished = connection.is_peer_done && connection.inbound.wait != Wait::Turn;
+        // Deliveries stop short of this, so only answers that are never read can reach it.
+        let is_overflowing = connection.unsent() > most_unsent;
+        self.call(id, |protocol, cx| protocol.flush(cx));
+        if is_finished {
+            self.close(id, Cause::Gone);
+        } else if is_silent {
+            self.close(id, Cause::Silent);
+        } else if is_overflowing {
+            self.close(id, Cause::Overflow);
+        }
+    }
+
+    fn flush_socket(&mut self, id: ConnectionId) {
+        let (now, limits) = (self.connections.now.instant, &self.connections.environment.limits);
+        let (greeting_time, read_ahead) = (limits.greeting_time, limits.read_ahead);
+        let Some((connection, pool)) = self.connections.with_pool(id) else { return };
+        connection.is_touched = false;
+        let socket = connection.socket.handle.number();
+
+        if connection.is_broken || connection.outbox.is_empty() {
+            std::mem::take(&mut connection.outbox).recycle(pool);
+        } else if connection.sending.is_none() {
+            let outbox = std::mem::take(&mut connection.outbox);
+            connection.sending = Some(outbox.len());
+            self.net.push_back(NetOp::Send { connection: id, socket, outbox });
+        }
+
+        let is_drained = connection.sending.is_none();
+        let deadline = match connection.life {
+            Life::Open => {
+                let greeting = connection
+                    .protocol
+                    .client()
+                    .is_none()
+                    .then(|| connection.opened + greeting_time);
+                earliest(greeting, connection.protocol.deadline())
+            }
+            Life::Draining(until) | Life::Lingering(until)
+                if until <= now
+                    || (is_drained && (connection.is_peer_done || connection.is_broken)) =>
+            {
+                let is_busy = !is_drained || connection.receiving != Receiving::No;
+                let handle = self.connections.remove(id).handle;
+                return self.net.push_back(NetOp::Close { handle, is_busy });
+            }
+            Life::Draining(until) if is_drained => {
+                let until = until.min(now + LINGER_TIME);
+                connection.life = Life::Lingering(until);
+                self.net.push_back(NetOp::EndSending(socket));
+                Some(until)
+            }
+            Life::Draining(until) | Life::Lingering(until) => Some(until),
+        };
+
+        let is_waiting = connection.inbound.wait == Wait::Turn;
+        if is_waiting && connection.can_take_frames(read_ahead) {
+            self.runnable.push(id);
+        }
+        let is_full = is_waiting && connection.inbound.len() >= UNHANDLED;
+        let wants_bytes = !connection.is_peer_done && !is_full;
+        match connection.receiving {
+            Receiving::No if wants_bytes => {
+                let is_continuous = connection.protocol.client().is_some() && !is_waiting;
+                connection.receiving =
+                    if is_continuous { Receiving::Continuously } else { Receiving::Once };
+                self.net.push_back(NetOp::Receive { connection: id, socket, is_continuous });
+            }
+            Receiving::Continuously if !wants_bytes => {
+                connection.receiving = Receiving::Stopping;
+                self.net.push_back(NetOp::StopReceiving(id));
+            }
+            _ => {}
+        }
+        if let Some(deadline) = deadline {
+            self.connections.wake_by(id, deadline);
+        }
+    }
+
+    pub(super) fn hang_up(&mut self, id: ConnectionId, hangup: Hangup) {
+        if let Hangup::Fault(reason) = hangup {
+            self.report(id, &format!("is closed: {reason}"));
+        }
+        self.close(id, Cause::Gone);
+    }
+
+    /// Ends the protocol and its part in the engine. The socket follows once its bytes have left.
+    pub(super) fn close(&mut self, id: ConnectionId, cause: Cause) {
+        match cause {
+            Cause::Silent => self.report(id, "is closed: it did not say who it is in time"),
+            Cause::TakenOver => {
+                self.report(id, "is closed: another connection has taken its client id")
+            }
+            Cause::Overflow => self.report(id, "is closed: too much is waiting to be sent to it"),
+            Cause::Gone | Cause::Shutdown => {}
+        }
+        let scratch = &mut self.scratch;
+        let closed = self
+            .connections
+            .call(id, self.engine.catalog(), |protocol, cx| protocol.close(cause, scratch, cx));
+        let Some(will) = closed else { return };
+        for (token, request) in self.connections.requests.drain(..) {
+            self.engine.request(id, token, request);
+        }
+        let until = self.connections.now.instant
+            + if self.is_stopping { SHUTDOWN_TIME } else { DRAIN_TIME };
+        let Some(connection) = self.connections.touch(id) else { return };
+        (connection.life, connection.inbound) = (Life::Draining(until), Inbound::default());
+        self.engine.disconnect(id, connection.protocol.client().map_or("", |client| client));
+        if let Some(will) = will {
+            publish_for(id, &will, &mut self.engine, &mut self.connections);
+            self.scratch = Default::default();
+        }
+    }
+
+    /// What a client chose is logged in its debug form, which escapes control characters.
+    pub(super) fn report(&mut self, id: ConnectionId, what: &str) {
+        if let Some(connection) =
+            self.connections.get(id).filter(|connection| connection.life == Life::Open)
+        {
+            let (protocol, peer) = (connection.socket.protocol.name(), connection.socket.peer);
+            let client = connection.protocol.client().map_or("", |client| client);
+            tracing::info!(%protocol, %peer, ?client, "a connection {}", printable(what));
+        }
+    }
+}
+
+fn printable(text: &str) -> String {
+    text.chars()
+        .flat_map(|c| if c.is_control() { c.escape_default().collect() } else { vec![c] })
+        .collect()
+}

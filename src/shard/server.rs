@@ -1,0 +1,216 @@
+//! A shard that has recovered: it joins the connections to the engine, and runs the turn.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use slab::Slab;
+
+use super::command::CONTROL;
+use super::connections::Connections;
+use super::{Answer, Envelope, NetOp, Phase, Settings, Socket};
+use crate::engine::stream::{Stream, StreamError, record};
+use crate::engine::{ConnectionId, Engine, Event, Note};
+use crate::log::{Disk, FileResult, OpId, StorageError, Store};
+use crate::mesh::{Core, Placement};
+use crate::message::{Fields, Message, Origin};
+use crate::protocol::{Cause, Context, Environment, Hangup, Protocol, Scratch, amqp, mqtt};
+use crate::time::{Instant, Now, earliest};
+
+pub struct Server {
+    pub(super) engine: Engine,
+    pub(super) connections: Connections,
+    pub(super) scratch: Scratch,
+    pub(super) turn: u32,
+    /// Connections with frames that they can handle in the next turn.
+    pub(super) runnable: Vec<ConnectionId>,
+    pub(super) net: VecDeque<NetOp>,
+    pub(super) moves: Vec<(Core, Envelope)>,
+    pub(super) creations: Slab<Answer<Result<Arc<Stream>, StreamError>>>,
+    accepted: usize,
+    pub(super) is_stopping: bool,
+}
+
+/// The one place that knows all three mappings.
+fn describe<'a>(message: &Message<'a>) -> Fields<'a> {
+    match message.origin {
+        Origin::Mqtt => mqtt::mapping::describe(message),
+        Origin::Kafka => record::describe(message),
+        Origin::Amqp => amqp::mapping::describe(message),
+    }
+}
+
+impl Server {
+    pub(super) fn new(
+        store: Store,
+        placement: Placement,
+        settings: &Settings,
+        now: Now,
+    ) -> Result<Self, StorageError> {
+        let Settings { limits, sync, kafka_advertised, .. } = settings.clone();
+        let environment = Environment::new(
+            limits.clone(),
+            placement.clone(),
+            kafka_advertised,
+            store.manifest().run,
+        );
+        Ok(Self {
+            engine: Engine::new(store, placement, (limits, sync), describe, now)?,
+            connections: Connections::new(environment, now),
+            scratch: Scratch::default(),
+            turn: 0,
+            runnable: Vec::new(),
+            net: VecDeque::new(),
+            moves: Vec::new(),
+            creations: Slab::new(),
+            accepted: 0,
+            is_stopping: false,
+        })
+    }
+
+    pub(super) fn phase(&self) -> Phase<'static> {
+        match self.is_stopping {
+            true if self.connections.is_empty() && self.engine.has_stopped() => Phase::Stopped,
+            true => Phase::Stopping,
+            false if self.engine.is_serving() => Phase::Serving,
+            false => Phase::Starting,
+        }
+    }
+
+    pub(super) fn begin_turn(&mut self, now: Now) {
+        self.turn = self.turn.wrapping_add(1);
+        self.connections.now = now;
+        self.engine.begin_turn(now);
+    }
+
+    /// Deals a new socket to the next core. An MQTT one stays until CONNECT says where it belongs.
+    pub fn accept(&mut self, socket: Socket) {
+        let placement = &self.connections.environment.placement;
+        let core = match socket.protocol {
+            Origin::Mqtt => placement.here(),
+            Origin::Kafka | Origin::Amqp => {
+                self.accepted += 1;
+                Core((self.accepted % placement.cores()) as u8)
+            }
+        };
+        if core == placement.here() {
+            self.adopt(socket, &[]);
+        } else {
+            self.moves.push((core, Envelope::Socket(Box::new((socket, Vec::new())))));
+        }
+    }
+
+    pub(super) fn adopt(&mut self, socket: Socket, unread: &[u8]) {
+        if !self.is_stopping {
+            let id = self.connections.insert(socket);
+            self.received(id, unread);
+        }
+    }
+
+    pub(super) fn receive(&mut self, from: Core, note: Note) {
+        self.engine.receive(from, note, &mut self.connections);
+        self.dispatch_events();
+    }
+
+    pub(super) fn file_done(&mut self, op: OpId, result: FileResult) {
+        self.engine.file_done(op, result);
+    }
+
+    pub(super) fn disk(&mut self) -> &mut Disk {
+        self.engine.store().disk()
+    }
+
+    /// Calls a connection, and carries out what it asked for.
+    pub(super) fn call(
+        &mut self,
+        id: ConnectionId,
+        call: impl FnOnce(&mut dyn Protocol, &mut Context<'_>) -> Result<(), Hangup>,
+    ) {
+        let result = self.connections.call(id, self.engine.catalog(), call);
+        self.submit_requests(id);
+        if let Some(Err(hangup)) = result {
+            self.hang_up(id, hangup);
+        }
+    }
+
+    #[inline]
+    pub(super) fn submit_requests(&mut self, id: ConnectionId) {
+        if !self.connections.requests.is_empty() {
+            for (token, request) in self.connections.requests.drain(..) {
+                self.engine.request(id, token, request);
+            }
+        }
+    }
+
+    #[inline]
+    pub(super) fn dispatch_events(&mut self) {
+        while self.engine.has_events()
+            && let Some(event) = self.engine.poll_event()
+        {
+            self.dispatch(event);
+        }
+    }
+
+    fn dispatch(&mut self, event: Event) {
+        match event {
+            Event::Reply { connection: CONTROL, token, reply } => self.answer_control(token, reply),
+            Event::Reply { connection, token, reply } => {
+                self.connections.touch(connection);
+                self.call(connection, |protocol, cx| protocol.reply(token, reply, cx));
+            }
+            Event::Published { connection, token, outcome } => {
+                if let Some(connection) = self.connections.touch(connection) {
+                    connection.protocol.published(token, outcome);
+                }
+            }
+            Event::Hold { connection, is_held } => {
+                let now = self.connections.now.instant;
+                if let Some(connection) = self.connections.touch(connection) {
+                    connection.holds =
+                        if is_held { connection.holds + 1 } else { connection.holds - 1 };
+                    if connection.holds == 0 {
+                        (connection.read_ahead, connection.last_heard) = (0, now);
+                    }
+                }
+            }
+            Event::Slow(connection) => {
+                self.report(
+                    connection,
+                    "is too slow for its messages, and those at QoS 0 are dropped",
+                );
+            }
+            Event::Overflow(connection) => self.close(connection, Cause::Overflow),
+            Event::TakenOver(connection) => self.close(connection, Cause::TakenOver),
+        }
+    }
+
+    pub(super) fn end_turn(&mut self, outgoing: &mut [VecDeque<Envelope>]) {
+        self.connections.fire_timers();
+        self.dispatch_events();
+        self.run_waiting_connections();
+        self.engine.run_due(&mut self.connections);
+        self.flush_connections();
+        self.engine.end_turn();
+        while let Some((core, note)) = self.engine.poll_note() {
+            outgoing[core.index()].push_back(Envelope::Engine(note));
+        }
+        for (core, envelope) in self.moves.drain(..) {
+            outgoing[core.index()].push_back(envelope);
+        }
+    }
+
+    pub fn poll_net(&mut self) -> Option<NetOp> {
+        self.net.pop_front()
+    }
+
+    pub(super) fn deadline(&self) -> Option<Instant> {
+        let at_once = (!self.runnable.is_empty()).then_some(Instant(0));
+        at_once.or_else(|| earliest(self.connections.deadline(), self.engine.deadline()))
+    }
+
+    pub(super) fn stop(&mut self) {
+        if !std::mem::replace(&mut self.is_stopping, true) {
+            self.connections.ids().into_iter().for_each(|id| self.close(id, Cause::Shutdown));
+            self.engine.stop();
+        }
+    }
+}
