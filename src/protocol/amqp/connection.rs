@@ -117,7 +117,10 @@ impl Connection {
                 self.in_session(channel, cx, |session, shared, cx| match performative {
                     Performative::Attach(attach) => session.attach(attach, shared, cx),
                     Performative::Flow(flow) => session.flow(flow, shared, cx),
-                    Performative::Detach(detach) => session.detach(detach, shared, cx),
+                    Performative::Detach(detach) => {
+                        session.detach(detach, shared, cx);
+                        Ok(())
+                    }
                     Performative::Disposition(disposition) => {
                         session.disposition(disposition, &mut cx.out);
                         Ok(())

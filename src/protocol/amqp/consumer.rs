@@ -71,7 +71,7 @@ impl Consumer {
         self.draining = flow.drain;
     }
 
-    /// Sends a message, or keeps it. Returns `false` if it is larger than the client takes.
+    /// Sends a message, or keeps it. Returns `false` if it has expired or is too large.
     #[inline]
     pub fn deliver(
         &mut self,
@@ -88,7 +88,7 @@ impl Consumer {
         };
         let handling = Handling { settled, expires_at: mapping::expires_at(delivery) };
         if handling.has_expired(now) {
-            return true;
+            return false;
         }
         let message = Encoded::of(delivery, meta, now);
         if message.size() as u64 > self.max_message_size {

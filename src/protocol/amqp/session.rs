@@ -132,19 +132,15 @@ impl Session {
         }
     }
 
-    pub fn detach(
-        &mut self,
-        &Detach { handle, closed, .. }: &Detach<'_>,
-        shared: &mut Shared,
-        cx: &mut Context<'_>,
-    ) -> Result<(), Ends> {
-        let link = self.links.remove(&handle).ok_or_else(|| unattached(handle))?;
+    pub fn detach(&mut self, detach: &Detach<'_>, shared: &mut Shared, cx: &mut Context<'_>) {
+        let Detach { handle, closed, .. } = *detach;
+        // fe2o3-amqp can detach a refused link twice, and the second does no harm.
+        let Some(link) = self.links.remove(&handle) else { return };
         shared.links -= 1;
         if !matches!(link, Link::Detached) {
             Detach { handle, closed, error: None }.encode_frame(self.id.channel, cx.out.bytes());
         }
         self.release(handle, link, shared, cx);
-        Ok(())
     }
 
     /// Ends a link from the broker's side.

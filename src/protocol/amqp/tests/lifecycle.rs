@@ -178,7 +178,7 @@ fn a_refused_link_gets_a_null_terminus_and_a_detach_and_its_session_lives() {
         assert_eq!((answer.source, answer.target), (None, None));
         peer.expect_detach(condition);
         peer.send(credit(0, 1));
-        peer.send(Detach { closed: true, ..Detach::default() });
+        (0..2).for_each(|_| peer.send(Detach { closed: true, ..Detach::default() }));
         peer.expect_nothing();
     }
     peer.send_on(0, Transfer { handle: Handle(1), ..transfer(0) }, &data(b"x"));
