@@ -1,5 +1,7 @@
 //! Produce, InitProducerId and ListOffsets, and what survives a restart.
 
+use std::io::Write;
+
 use bytes::Bytes;
 use tercet::unstable::batch::{Batch, BatchBuilder, Compression, Producer, set_max_timestamp};
 
@@ -150,5 +152,18 @@ fn records_and_ids_survive_restarts_on_other_core_counts() {
         for (partition, expected) in (0..).zip(&expected) {
             assert!(client.read(partition) == *expected, "partition {partition} on {cores} cores");
         }
+    }
+}
+
+#[test]
+fn records_sent_with_acks_zero_just_before_a_close_are_all_stored() {
+    const COUNT: i32 = 1500;
+    let (server, mut reader) = with_topic(1);
+    let request = produce([(0, batch(&["x"]))]).with_acks(0);
+    let bytes: Vec<_> = (0..COUNT).flat_map(|id| frame(id, PRODUCE, &request)).collect();
+    server.client().stream.write_all(&bytes).unwrap();
+    let mut end = 0;
+    while end < COUNT.into() {
+        end = reader.fetch(&fetch([(0, end)]).with_max_wait_ms(FOREVER_MS))[0].high_watermark;
     }
 }
