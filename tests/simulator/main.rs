@@ -1,0 +1,9 @@
+//! The deterministic simulator: the real shards under a virtual clock, network and disk.
+//!
+//! `TERCET_SEEDS=FIRST..END` or `TERCET_SEEDS=SEED` chooses the seeds that `seeds` runs.
+
+mod clients;
+mod history;
+mod run;
+mod seeds;
+mod world;
