@@ -5,11 +5,14 @@ use std::collections::{BTreeMap, VecDeque};
 use bytes::Bytes;
 use tercet::unstable::batch::{self, BatchBuilder, Compression, Offset};
 use tercet::unstable::codec::kafka::messages::fetch_request::{FetchPartition, FetchTopic};
+use tercet::unstable::codec::kafka::messages::list_offsets_request::{
+    ListOffsetsPartition, ListOffsetsTopic,
+};
 use tercet::unstable::codec::kafka::messages::produce_request::{
     PartitionProduceData, TopicProduceData,
 };
 use tercet::unstable::codec::kafka::messages::{
-    FetchRequest, InitProducerIdRequest, ProduceRequest, TopicName,
+    FetchRequest, InitProducerIdRequest, ListOffsetsRequest, ProduceRequest, TopicName,
 };
 use tercet::unstable::codec::kafka::{self as codec, Request, ResponseError, StrBytes};
 use tercet::unstable::message::Origin;
@@ -20,6 +23,8 @@ use crate::history::{Fate, History, Id, Keyed, Partition, Reading, Route};
 const INIT_VERSION: i16 = 1;
 const PRODUCE_VERSION: i16 = 8;
 const FETCH_VERSION: i16 = 11;
+const LIST_VERSION: i16 = 1;
+const EARLIEST: i64 = -2;
 const IN_FLIGHT: usize = 5;
 const KEYS: u8 = 12;
 /// Names a tombstone's message.
@@ -185,13 +190,33 @@ pub struct Reader {
     /// Whether it jumps back now and then, to read what has left the cache.
     rewinds: bool,
     is_fetching: bool,
+    /// A partition whose start it must look up, since retention has passed its cursor.
+    lost_start: Option<Partition>,
 }
 
 impl Reader {
     pub fn new(partitions: impl IntoIterator<Item = Partition>, rewinds: bool) -> Self {
         let cursors =
             partitions.into_iter().map(|partition| (partition, Cursor::default())).collect();
-        Self { cursors, rewinds, is_fetching: false }
+        Self { cursors, rewinds, is_fetching: false, lost_start: None }
+    }
+
+    fn receive_start(
+        &mut self,
+        partition: Partition,
+        input: &[u8],
+    ) -> Result<Option<usize>, Reconnect> {
+        let Some((answer, len)) = response::<ListOffsetsRequest>(input, LIST_VERSION) else {
+            return Ok(None);
+        };
+        (self.is_fetching, self.lost_start) = (false, None);
+        let answer = &answer.topics[0].partitions[0];
+        if answer.error_code == 0 {
+            let reading = Reading { start: answer.offset, ..Reading::default() };
+            self.cursors
+                .insert(partition, Cursor { next: answer.offset, is_at_end: false, reading });
+        }
+        Ok(Some(len))
     }
 
     pub fn into_readings(self) -> BTreeMap<Partition, Reading> {
@@ -231,6 +256,9 @@ impl Behaviour for Reader {
     }
 
     fn receive(&mut self, input: &[u8], scene: &mut Scene<'_>) -> Result<Option<usize>, Reconnect> {
+        if let Some(partition) = self.lost_start {
+            return self.receive_start(partition, input);
+        }
         let Some((answer, len)) = response::<FetchRequest>(input, FETCH_VERSION) else {
             return Ok(None);
         };
@@ -256,13 +284,7 @@ impl Behaviour for Reader {
                     cursor.is_at_end = cursor.next == data.high_watermark;
                 }
                 Some(ResponseError::OffsetOutOfRange) => {
-                    assert!(
-                        cursor.next < data.log_start_offset,
-                        "{partition:?} has lost offset {}",
-                        cursor.next
-                    );
-                    cursor.next = data.log_start_offset;
-                    cursor.reading = Reading { start: cursor.next, ..Reading::default() };
+                    (cursor.is_at_end, self.lost_start) = (false, Some(*partition));
                 }
                 // A reader that rewinds runs among faults that pass. For the last one, only damage is left.
                 Some(ResponseError::KafkaStorageError) if self.rewinds => has_failed = true,
@@ -278,6 +300,16 @@ impl Behaviour for Reader {
     fn act(&mut self, scene: &mut Scene<'_>) {
         if std::mem::replace(&mut self.is_fetching, true) {
             return;
+        }
+        if let Some(partition) = self.lost_start {
+            let wanted = ListOffsetsPartition::default()
+                .with_partition_index(partition.index)
+                .with_timestamp(EARLIEST);
+            let topic = ListOffsetsTopic::default()
+                .with_name(topic_name(partition))
+                .with_partitions(vec![wanted]);
+            let request = ListOffsetsRequest::default().with_topics(vec![topic]);
+            return codec::encode_request(&mut scene.out, 0, None, LIST_VERSION, &request).unwrap();
         }
         if self.rewinds && scene.is_sending && scene.random.u8(..8) == 0 {
             let index = scene.random.usize(..self.cursors.len());

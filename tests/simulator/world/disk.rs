@@ -126,8 +126,9 @@ impl Disk {
         self.in_flight.push(InFlight { core, due, submission, changes_before: self.changes });
     }
 
-    pub(super) fn next_completion(&self) -> Option<Instant> {
-        self.in_flight.iter().map(|op| op.due).min()
+    /// Leaves out those that are due already, since a core that has stopped never takes them.
+    pub(super) fn next_completion(&self, now: Instant) -> Option<Instant> {
+        self.in_flight.iter().map(|op| op.due).filter(|due| *due > now).min()
     }
 
     pub(super) fn has_completion(&self, core: Core, now: Instant) -> bool {

@@ -191,7 +191,7 @@ impl World {
             let deadlines = self.cpus.iter().filter(|cpu| cpu.shard.phase() != Phase::Stopped);
             let deadlines = deadlines.filter_map(|cpu| cpu.shard.deadline());
             let next = deadlines
-                .chain(self.disk.next_completion())
+                .chain(self.disk.next_completion(self.now))
                 .chain(self.stuck_rings.values().copied());
             self.now = next.fold(limit, Instant::min).max(self.now);
         } else {
