@@ -4,6 +4,8 @@
 
 mod clients;
 mod history;
+mod mqtt;
 mod run;
+mod script;
 mod seeds;
 mod world;

@@ -1,0 +1,13 @@
+//! MQTT through the wire, on several cores.
+
+mod connecting;
+mod delivering;
+mod overload;
+
+use tercet::unstable::codec::mqtt::Qos::{AtLeastOnce, AtMostOnce, ExactlyOnce};
+
+use crate::world::{self, World};
+
+fn three_cores() -> World {
+    World::started(world::settings(3))
+}

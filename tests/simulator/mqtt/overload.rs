@@ -1,0 +1,131 @@
+//! Subscribers that fall behind, and the publishers that feed them.
+
+use std::time::Duration;
+
+use tercet::unstable::codec::mqtt::*;
+
+use super::*;
+use crate::script::mqtt::{Mqtt, id_on};
+
+const PAYLOAD: [u8; 1000] = [0; 1000];
+
+fn small_queues() -> World {
+    let mut settings = world::settings(3);
+    let limits = &mut settings.limits;
+    (limits.subscriber_queue, limits.backlog, limits.read_ahead) = (20_000, 400_000, 5_000);
+    (limits.mesh_credit, limits.subscriber_stall) = (20_000, Duration::from_secs(5));
+    let mut world = World::started(settings);
+    world.network.window = 5_000;
+    world
+}
+
+fn dropped(world: &mut World) -> u64 {
+    world.status().iter().map(|core| core.counters.dropped).sum()
+}
+
+#[test]
+fn a_subscriber_that_lags_briefly_slows_only_its_own_publishers_and_loses_nothing() {
+    for publisher_core in [1, 2] {
+        let world = &mut small_queues();
+        let (mut slow, mut quick) = (Mqtt::on(world, 1, "slow"), Mqtt::on(world, 1, "quick"));
+        slow.subscribe(world, "flood", AtMostOnce);
+        quick.subscribe(world, "other", AtMostOnce);
+        let connect = Connect {
+            keep_alive: 1,
+            ..Connect::new(Version::V5, id_on(world, publisher_core, "flood"))
+        };
+        let ((mut flooder, _), mut other) =
+            (Mqtt::connect_with(world, connect), Mqtt::on(world, publisher_core, "other"));
+        (0..1000).for_each(|_| flooder.publish(world, "flood", &PAYLOAD, AtMostOnce));
+
+        world.run_for(Duration::from_secs(4));
+        assert!(
+            world.network.unread_by_broker(flooder.wire) > 500_000,
+            "the publisher was not paused"
+        );
+        assert!(flooder.is_open(world), "a paused publisher was held to its keep-alive");
+        other.publish(world, "other", b"", AtLeastOnce);
+        world.run_for(Duration::from_millis(5));
+        assert!(other.poll(world).is_some() && quick.poll(world).is_some(), "others were delayed");
+
+        (0..1000).for_each(|_| assert_eq!(slow.message(world).payload, PAYLOAD));
+        assert_eq!(dropped(world), 0);
+    }
+}
+
+#[test]
+fn a_subscriber_that_stays_behind_loses_qos_0_messages_but_not_its_answers() {
+    let world = &mut small_queues();
+    let (mut slow, mut publisher) = (Mqtt::on(world, 1, "slow"), Mqtt::on(world, 2, "p"));
+    slow.subscribe(world, "t", AtMostOnce);
+    (0..1000).for_each(|_| publisher.publish(world, "t", &PAYLOAD, AtMostOnce));
+    world.run_for(Duration::from_secs(6));
+    assert_eq!(world.network.unread_by_broker(publisher.wire), 0, "the stall did not end");
+
+    slow.send(world, Packet::PingReq);
+    let received = std::iter::repeat_with(|| slow.next(world))
+        .take_while(|packet| *packet != Packet::PingResp)
+        .count();
+    assert!(received < 200);
+    assert_eq!(received as u64 + dropped(world), 1000);
+}
+
+#[test]
+fn a_subscriber_that_cannot_be_given_its_qos_1_messages_is_told_and_closed() {
+    let world = &mut small_queues();
+    let (mut slow, mut publisher) = (Mqtt::on(world, 1, "slow"), Mqtt::on(world, 2, "p"));
+    slow.subscribe(world, "t", AtLeastOnce);
+    (0..1000).for_each(|_| publisher.publish(world, "t", &PAYLOAD, AtLeastOnce));
+    (0..1000).for_each(|_| assert!(!publisher.outcome(world).is_error()));
+
+    let last = std::iter::repeat_with(|| slow.next(world))
+        .find(|packet| !matches!(packet, Packet::Publish(_)));
+    assert_eq!(last, Some(Packet::Disconnect(Disconnect::new(ReasonCode::QuotaExceeded))));
+}
+
+#[test]
+fn a_client_that_floods_its_own_subscription_does_not_deadlock() {
+    let world = &mut small_queues();
+    let mut client = Mqtt::on(world, 1, "loop");
+    client.subscribe(world, "t", AtLeastOnce);
+    (0..1000).for_each(|_| client.publish(world, "t", &PAYLOAD, AtLeastOnce));
+    let (start, mut messages, mut acknowledgements) = (world.now().instant, 0, 0);
+    while (messages, acknowledgements) != (1000, 1000) {
+        match client.next(world) {
+            Packet::Publish(publish) => {
+                client.send(
+                    world,
+                    Packet::PubAck(Ack::new(publish.packet_id.unwrap(), ReasonCode::Success)),
+                );
+                messages += 1;
+            }
+            Packet::PubAck(_) => acknowledgements += 1,
+            other => panic!("{other:?}"),
+        }
+    }
+    assert!(
+        world.now().instant - start < Duration::from_secs(1),
+        "it waited for a stall to time out"
+    );
+}
+
+#[test]
+fn a_slow_disk_slows_a_publisher_without_dropping_or_growing() {
+    let mut settings = world::settings(2);
+    (settings.limits.unsynced, settings.limits.mesh_credit) = (50_000, 20_000);
+    let world = &mut World::started(settings);
+    world.create_stream("t", 1, &[]).unwrap();
+    let mut publisher = Mqtt::on(world, 0, "p");
+    world.disk.latency = Duration::from_secs(1);
+    (0..2000).for_each(|_| publisher.publish(world, "t", &PAYLOAD, AtMostOnce));
+    world.run_for(Duration::from_millis(100));
+    assert!(
+        world.network.unread_by_broker(publisher.wire) > 1_000_000,
+        "the publisher was not paused"
+    );
+
+    world.disk.latency = Duration::from_millis(1);
+    publisher.publish(world, "t", b"", AtLeastOnce);
+    assert_eq!(publisher.outcome(world), ReasonCode::Success);
+    assert!(world.status().iter().map(|core| core.stored_bytes).sum::<u64>() > 2_000_000);
+}

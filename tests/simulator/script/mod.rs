@@ -1,0 +1,3 @@
+//! Wire clients that a scripted test drives step by step.
+
+pub mod mqtt;
