@@ -3,6 +3,7 @@
 // Modules also serve the other end of each protocol, which only the load generator and tests use.
 #![cfg_attr(not(feature = "unstable"), allow(dead_code, unused_imports))]
 
+pub mod client;
 mod codec;
 mod qos;
 

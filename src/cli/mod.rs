@@ -3,9 +3,12 @@
 mod address;
 mod api;
 mod logging;
+mod mqtt;
+mod publish;
 mod serve;
 mod status;
 mod stream;
+mod subscribe;
 
 use std::io;
 use std::process::ExitCode;
@@ -28,6 +31,10 @@ struct Arguments {
 enum Command {
     /// Run the broker
     Serve(serve::Serve),
+    /// Publish a message over MQTT
+    Pub(publish::Publish),
+    /// Print the messages that match MQTT topic filters
+    Sub(subscribe::Subscribe),
     /// Manage streams: the partitioned logs that Kafka clients see as topics
     #[command(subcommand)]
     Stream(stream::Stream),
@@ -39,6 +46,8 @@ pub fn run() -> ExitCode {
     let arguments = Arguments::parse();
     let result = match arguments.command.unwrap_or(Command::Serve(arguments.serve)) {
         Command::Serve(serve) => serve.run(),
+        Command::Pub(publish) => publish.run(),
+        Command::Sub(subscribe) => subscribe.run(),
         Command::Stream(stream) => stream.run(),
         Command::Status(status) => status.run(),
     };
