@@ -55,6 +55,8 @@ pub struct Producer {
     sent: usize,
     /// A partition takes any first batch from a producer, so only then may several be in flight.
     is_known: bool,
+    /// Refusals since the last success. Only a damaged partition keeps them up.
+    refusals: u32,
 }
 
 impl Producer {
@@ -70,6 +72,7 @@ impl Producer {
             unacknowledged,
             sent: 0,
             is_known: false,
+            refusals: 0,
         }
     }
 
@@ -138,6 +141,7 @@ impl Behaviour for Producer {
         match ResponseError::try_from_code(answer.error_code) {
             None => {}
             Some(ResponseError::KafkaStorageError | ResponseError::RequestTimedOut) => {
+                self.refusals += u32::from(!scene.is_sending);
                 return Err(Reconnect);
             }
             Some(error) => {
@@ -149,7 +153,7 @@ impl Behaviour for Producer {
             scene.history.answer(id, Fate::Acknowledged);
             scene.history.see_record(self.partition, offset, id);
         }
-        (self.sent, self.is_known) = (self.sent - 1, true);
+        (self.sent, self.is_known, self.refusals) = (self.sent - 1, true, 0);
         Ok(Some(len))
     }
 
@@ -173,7 +177,8 @@ impl Behaviour for Producer {
     }
 
     fn awaits(&self, history: &History) -> Option<String> {
-        let (_, ids) = self.unacknowledged.front().filter(|_| !history.has_rot)?;
+        let has_given_up = history.has_rot && self.refusals > 100;
+        let (_, ids) = self.unacknowledged.front().filter(|_| !has_given_up)?;
         Some(format!("the Kafka acknowledgement of {:?}", ids[0]))
     }
 }
