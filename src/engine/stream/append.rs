@@ -106,13 +106,8 @@ impl Engine {
                 self.seal_batch(id);
                 let partition = self.streams.get(id);
                 let base = partition.next;
-                let changes = partition.producers.record(
-                    id,
-                    &header,
-                    base,
-                    self.now.wall,
-                    self.limits.producers,
-                );
+                let changes =
+                    partition.producers.record(id, &header, base, self.now, self.limits.producers);
                 partition.next += header.record_count().into();
                 partition.router.note_produced(partition.next);
                 self.store.append(id.into(), batch.into(), changes, partition.urgency);

@@ -10,11 +10,13 @@ use crate::batch::{BatchHeader, Offset};
 use crate::engine::Engine;
 use crate::log::{Change, Kind, LogId, Stored};
 use crate::mesh::Slot;
-use crate::time::Timestamp;
+use crate::time::{Instant, Now, Timestamp};
 
 /// As many as a Kafka client may have in flight.
 const BATCHES_REMEMBERED: usize = 5;
 const FORGOTTEN_AFTER: Duration = Duration::from_secs(24 * 60 * 60);
+/// The wall clock may jump, so a producer must have been this long silent by the steady one too.
+const SURELY_SILENT: Duration = Duration::from_secs(15 * 60);
 
 #[derive(Debug, Serialize, Deserialize)]
 struct Appended {
@@ -28,6 +30,9 @@ pub(super) struct ProducerState {
     epoch: i16,
     last_seen: Timestamp,
     batches: VecDeque<Appended>,
+    /// The start of this run, for a producer from an earlier one.
+    #[serde(skip)]
+    last_heard: Instant,
 }
 
 impl Stored for ProducerState {
@@ -85,7 +90,7 @@ impl Producers {
         partition: PartitionId,
         batch: &BatchHeader<'_>,
         base: Offset,
-        now: Timestamp,
+        now: Now,
         limit: usize,
     ) -> Vec<Change> {
         let Some(producer) = batch.producer() else { return Vec::new() };
@@ -101,11 +106,17 @@ impl Producers {
         }
         let (first_sequence, last_sequence) = (producer.base_sequence, batch.last_sequence());
         batches.push_back(Appended { first_sequence, last_sequence, base });
-        let state = ProducerState { epoch: producer.epoch, last_seen: now, batches };
+        // Never behind another's, or a clock set back would make this one the first to be forgotten.
+        let last_seen =
+            self.by_last_seen.last().map_or(now.wall, |(latest, _)| now.wall.max(*latest));
+        let state =
+            ProducerState { epoch: producer.epoch, last_seen, batches, last_heard: now.instant };
 
         let mut changes = vec![Change::put(&(partition, producer.id), &state)];
         if let Some(&(last_seen, oldest)) = self.by_last_seen.first()
-            && (self.states.len() >= limit || last_seen + FORGOTTEN_AFTER < now)
+            && (self.states.len() >= limit
+                || (last_seen + FORGOTTEN_AFTER < now.wall
+                    && self.states[&oldest].last_heard + SURELY_SILENT < now.instant))
         {
             self.by_last_seen.pop_first();
             self.states.remove(&oldest);
@@ -125,5 +136,38 @@ impl Engine {
             | i64::from(self.placement.here().0) << 32
             | i64::from(self.producers_made);
         id & i64::MAX
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::batch::{BatchBuilder, Producer};
+    use crate::engine::stream::StreamId;
+
+    /// Whether producer 1 is still known after producer 2 writes at `later`.
+    fn is_remembered(later: Now, limit: usize) -> bool {
+        let batches = [1, 2].map(|id| {
+            let (mut bytes, producer) = (Vec::new(), Producer { id, epoch: 0, base_sequence: 0 });
+            let mut builder = BatchBuilder::begin(&mut bytes).with_producer(producer);
+            builder.push(&mut bytes, 0, None, None, []);
+            builder.finish(&mut bytes, Offset(0));
+            bytes
+        });
+        let [first, second] = batches.each_ref().map(|bytes| BatchHeader::parse(bytes).unwrap());
+        let (mut producers, partition) =
+            (Producers::default(), PartitionId { stream: StreamId(1), index: 0 });
+        producers.record(partition, &first, Offset(0), Now::default(), limit);
+        producers.record(partition, &second, Offset(1), later, limit);
+        matches!(producers.judge(&first), Ok(Verdict::Repeat(Offset(0))))
+    }
+
+    #[test]
+    fn a_producer_is_forgotten_for_age_or_room_but_not_for_a_jump_of_the_clock() {
+        let two_days = 2 * FORGOTTEN_AFTER;
+        let jumped = Now { instant: Instant(0), wall: Timestamp(0) + two_days };
+        assert!(is_remembered(jumped, 10));
+        assert!(!is_remembered(Now { instant: Instant(0) + two_days, ..jumped }, 10));
+        assert!(!is_remembered(Now::default(), 1));
     }
 }
