@@ -49,7 +49,7 @@ pub enum Event {
     },
 }
 
-/// Hears of each [`Event`]. It runs on the client's thread or task, so it must not wait on the client.
+/// Hears of each [`Event`]. It runs on the client's thread or task, so must not wait on the client.
 pub type Observer = Arc<dyn Fn(&Event) + Send + Sync>;
 
 /// How to connect. Start from [`Options::new`], and set the fields that differ.

@@ -218,3 +218,80 @@ fn replay(mut body: &[u8], session: &mut Session) -> Option<()> {
     }
     Some(())
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::client::{self, Message, Qos};
+
+    fn sent(number: u16, len: usize) -> Change {
+        let mut message = Message::new("t", vec![7; len], Qos::ExactlyOnce);
+        message.headers.push(("name".into(), "value".into()));
+        let message = Prepared::new(message, client::Version::V5).unwrap();
+        Change::Sent(PacketId::new(number).unwrap(), Arc::new(message))
+    }
+
+    fn place() -> (tempfile::TempDir, PathBuf) {
+        let directory = tempfile::tempdir().unwrap();
+        let path = directory.path().join("session");
+        (directory, path)
+    }
+
+    fn refusal(path: &Path, client_id: &str) -> String {
+        SessionFile::open(path, client_id).err().unwrap().to_string()
+    }
+
+    #[test]
+    fn a_commit_torn_at_any_byte_is_cut_and_the_rest_is_kept() {
+        let (_directory, path) = place();
+        let kept =
+            vec![sent(2, 3), Change::Released(PacketId::FIRST), Change::Received(PacketId::FIRST)];
+        let mut file = SessionFile::open(&path, "id").unwrap();
+        file.commit(kept.clone()).unwrap();
+        let whole = file.len;
+        file.commit(vec![sent(3, 3)]).unwrap();
+        drop(file);
+        let bytes = fs::read(&path).unwrap();
+        for len in whole..bytes.len() {
+            let zeroed = [&bytes[..len], &vec![0; bytes.len() - len]].concat();
+            assert_eq!(recover(&bytes[..len], "id").unwrap().snapshot(), kept);
+            assert_eq!(recover(&zeroed, "id").unwrap().snapshot(), kept);
+        }
+        fs::write(&path, &bytes[..bytes.len() - 1]).unwrap();
+        SessionFile::open(&path, "id").unwrap().commit(vec![sent(4, 3)]).unwrap();
+        assert_eq!(SessionFile::open(&path, "id").unwrap().session.in_flight().count(), 3);
+    }
+
+    #[test]
+    fn the_file_stays_small_however_much_passes_through() {
+        let (_directory, path) = place();
+        let mut file = SessionFile::open(&path, "id").unwrap();
+        file.commit(vec![sent(2, 3)]).unwrap();
+        for _ in 0..10 {
+            file.commit(vec![sent(1, SLACK / 3), Change::Settled(PacketId::FIRST)]).unwrap();
+            assert!(fs::read(&path).unwrap().len() < 2 * SLACK);
+        }
+        drop(file);
+        assert_eq!(SessionFile::open(&path, "id").unwrap().session.snapshot(), [sent(2, 3)]);
+    }
+
+    #[test]
+    fn a_file_that_is_in_use_foreign_or_damaged_is_refused_and_left_alone() {
+        let (_directory, path) = place();
+        let mut file = SessionFile::open(&path, "id").unwrap();
+        file.commit(vec![sent(1, 3)]).unwrap();
+        let first_end = file.len;
+        file.commit(vec![sent(2, 3)]).unwrap();
+        assert!(refusal(&path, "id").contains("another client"));
+        drop(file);
+        assert!(refusal(&path, "other").contains("belongs to"));
+        let good = fs::read(&path).unwrap();
+        for (at, why) in [(0, "not a session file"), (8, "format"), (first_end - 1, "damaged")] {
+            let mut bytes = good.clone();
+            bytes[at] ^= 2;
+            fs::write(&path, &bytes).unwrap();
+            assert!(refusal(&path, "id").contains(why));
+            assert_eq!(fs::read(&path).unwrap(), bytes);
+        }
+    }
+}

@@ -5,6 +5,8 @@
 
 mod inbound;
 mod outbound;
+#[cfg(test)]
+mod tests;
 mod timers;
 
 use std::collections::VecDeque;
