@@ -77,8 +77,8 @@ impl fmt::Display for FileName {
             FileName::Journal(JournalFile { generation, lane, number }) => {
                 write!(f, "journal/{generation:06}-{lane:03}-{number:08}.journal")
             }
-            FileName::Segment(SegmentId { log: LogId { family, index }, generation, serial }) => {
-                write!(f, "segments/{family:06}-{index:05}-{generation:06}-{serial:08}.segment")
+            FileName::Segment(SegmentId { log, generation, serial }) => {
+                write!(f, "segments/{log}-{generation:06}-{serial:08}.segment")
             }
         }
     }

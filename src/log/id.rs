@@ -1,5 +1,7 @@
 //! The names of logs and segments.
 
+use std::fmt;
+
 use serde::{Deserialize, Serialize};
 
 use crate::mesh::Slot;
@@ -18,6 +20,13 @@ impl LogId {
     /// Stored data depends on this function: it can never change.
     pub fn slot(self) -> Slot {
         Slot::nth(u64::from(self.family) + u64::from(self.index))
+    }
+}
+
+/// As in the names of its segments' files.
+impl fmt::Display for LogId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:06}-{:05}", self.family, self.index)
     }
 }
 

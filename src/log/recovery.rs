@@ -192,9 +192,7 @@ impl Recovery {
         self.generations = Some(Generations { old, new });
         let mut ops = if is_new { old.install() } else { Vec::new() };
         ops.extend([Directory::Journal, Directory::Segments].map(FileOp::MakeDirectory));
-        ops.extend(
-            [Directory::Root, Directory::Journal, Directory::Segments].map(FileOp::SyncDirectory),
-        );
+        ops.extend([Directory::Journal].map(FileOp::SyncDirectory));
         self.start(Step::Prepare, ops);
     }
 

@@ -190,6 +190,8 @@ impl Store {
         *last = Some(log);
         let (mapped, tombstones_expired_before) = self.plan_pass(log)?;
         let capacity = self.sizes.compaction_keys;
+        let bytes: u64 = self.logs[&log].settled().map(|segment| segment.len).sum();
+        tracing::info!(%log, bytes, "compaction begins");
         Some(Box::new(Pass {
             log,
             is_mapping: true,
@@ -332,12 +334,14 @@ impl Store {
             head.tombstones.push((keys.mapped.end, now));
         }
         self.put_head(*log);
+        let bytes: u64 = self.logs[log].settled().map(|segment| segment.len).sum();
+        tracing::info!(%log, bytes, "compaction ends");
         self.apply_retention(*log);
         self.consider_compaction(*log);
     }
 
     fn abandon_pass(&mut self, pass: &Pass, reason: &dyn std::fmt::Display) {
-        tracing::warn!(log = ?pass.log, "compaction gave up for now: {reason}");
+        tracing::warn!(log = %pass.log, "compaction gave up for now: {reason}");
         self.discards.extend(pass.output.as_ref().map(|output| output.segment.file()));
     }
 }
