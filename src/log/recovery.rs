@@ -192,7 +192,9 @@ impl Recovery {
         self.generations = Some(Generations { old, new });
         let mut ops = if is_new { old.install() } else { Vec::new() };
         ops.extend([Directory::Journal, Directory::Segments].map(FileOp::MakeDirectory));
-        ops.extend([Directory::Journal].map(FileOp::SyncDirectory));
+        ops.extend(
+            [Directory::Root, Directory::Journal, Directory::Segments].map(FileOp::SyncDirectory),
+        );
         self.start(Step::Prepare, ops);
     }
 
