@@ -61,6 +61,15 @@ fn limit(resource: Resource) -> u64 {
     getrlimit(resource).current.unwrap_or(u64::MAX)
 }
 
+/// Recovery reads whole journals, and glibc would keep that memory for good.
+pub(super) fn release_free_memory() {
+    // SAFETY: the call takes no pointer, and may be made from any thread.
+    #[cfg(target_env = "gnu")]
+    unsafe {
+        libc::malloc_trim(0)
+    };
+}
+
 /// The CPUs that this thread may run on.
 pub fn allowed_cpus() -> Vec<CoreId> {
     core_affinity::get_core_ids().unwrap_or_default()

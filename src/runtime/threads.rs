@@ -10,7 +10,7 @@ use crossbeam::channel::{self, Sender};
 use super::clock::Clock;
 use super::doorbell::Doorbell;
 use super::driver::{self, Own, Shared};
-use super::kernel::{Allowance, allowed_cpus};
+use super::kernel::{Allowance, allowed_cpus, release_free_memory};
 use super::{DataDirectory, StartError};
 use crate::mesh::{self, Core};
 use crate::message::Origin;
@@ -95,6 +95,7 @@ impl Shards {
         if readiness.iter().count() < cores {
             shards.join()?;
         }
+        release_free_memory();
         Ok(shards)
     }
 

@@ -1,0 +1,74 @@
+"""Starts a broker on one CPU and a load on another, and reads what the kernel charges them."""
+
+import json
+import os
+import signal
+import subprocess
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+RELEASE = Path(__file__).resolve().parents[2] / "target" / "release"
+BROKER_CPU, LOAD_CPU = sorted(os.sched_getaffinity(0))[:2]
+ROUNDS = 3
+
+
+def on(cpu: int, *command: object) -> list[str]:
+    return ["taskset", "--cpu-list", str(cpu), *map(str, command)]
+
+
+def cpu_ns(pid: int) -> int:
+    """Of all its threads, the kernel's io_uring workers included."""
+    return time.clock_gettime_ns(~pid << 3 | 2)
+
+
+def resident_mib(pid: int) -> float:
+    pages = int(Path(f"/proc/{pid}/statm").read_text().split()[1])
+    return pages * os.sysconf("SC_PAGE_SIZE") / 2**20
+
+
+class Tercet:
+    """A broker with one shard and its default settings."""
+
+    def __init__(self, data_dir: Path) -> None:
+        self.log = data_dir.with_suffix(".log")
+        command = on(BROKER_CPU, RELEASE / "tercet", "serve", f"--data-dir={data_dir}")
+        command += [f"--{name}=0" for name in ("mqtt", "kafka", "amqp", "http")]
+        began = time.monotonic()
+        with self.log.open("w") as log:
+            self.process = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=log, text=True)
+        assert self.process.stdout is not None
+        self.addresses: dict[str, str] = {}
+        while len(words := self.process.stdout.readline().split()) == 2:
+            self.addresses[words[0]] = words[1]
+        assert words == ["ready"], self.log.read_text()
+        self.start_seconds = time.monotonic() - began
+
+    def url(self, protocol: str) -> str:
+        return f"{protocol}://{self.addresses[protocol]}"
+
+    def create_stream(self, name: str, *configs: str) -> None:
+        command = [RELEASE / "tercet", "stream", "create", name, "--http", self.addresses["http"]]
+        command += [f"--config={config}" for config in configs]
+        subprocess.run(list(map(str, command)), check=True, stdout=subprocess.DEVNULL)
+
+
+@contextmanager
+def tercet(data_dir: Path) -> Iterator[Tercet]:
+    """Ends with `kill -9`."""
+    broker = Tercet(data_dir)
+    try:
+        yield broker
+    finally:
+        broker.process.send_signal(signal.SIGKILL)
+        broker.process.communicate()
+
+
+def loadgen(*arguments: object) -> dict[str, Any]:
+    """Fails on any loss, duplicate or disorder."""
+    command = on(LOAD_CPU, RELEASE / "tercet-loadgen", "--json", *arguments)
+    output = subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout
+    report: dict[str, Any] = json.loads(output)[0]
+    return report
