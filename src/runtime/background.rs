@@ -10,7 +10,7 @@ use std::path::PathBuf;
 use std::pin::{Pin, pin};
 use std::rc::Rc;
 use std::task::{Poll, Waker};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use futures_io::AsyncRead;
@@ -25,8 +25,11 @@ use crate::log::{FileOp, FileOutput, FileResult, OpId};
 
 /// Beside the 1,000 of the queue that the shard's turn runs in.
 const SHARES: usize = 100;
-/// While the shard is busy, glommio looks for its completions this often.
-const PREEMPT_EVERY: Duration = Duration::from_micros(500);
+/// While the shard is busy, it lets glommio run and look for completions this often.
+const GIVE_WAY_EVERY: Duration = Duration::from_micros(500);
+/// Glommio parks for good, with tasks ready to run, if its preempt timer fires before it has run
+/// the first of them. A short timer does that whenever the thread loses its CPU at that point.
+const PREEMPT_AFTER: Duration = Duration::from_secs(365 * 24 * 60 * 60);
 const RING_DEPTH: usize = 32;
 /// The least that glommio takes. Its buffers are locked three times over.
 const IO_MEMORY: usize = 64 << 10;
@@ -37,7 +40,7 @@ static SIGNAL: u8 = 1;
 pub(super) fn executor() -> io::Result<LocalExecutor> {
     // The thread is pinned already.
     let builder = LocalExecutorBuilder::new(Placement::Unbound);
-    Ok(builder.io_memory(IO_MEMORY).ring_depth(RING_DEPTH).preempt_timer(PREEMPT_EVERY).make()?)
+    Ok(builder.io_memory(IO_MEMORY).ring_depth(RING_DEPTH).preempt_timer(PREEMPT_AFTER).make()?)
 }
 
 #[derive(Default)]
@@ -53,6 +56,7 @@ pub(super) struct Background {
     /// Glommio cannot wait on another ring, so that ring sends a byte here at its next completion.
     bridge: (UnixStream, glommio::net::UnixStream),
     is_bridge_armed: bool,
+    gave_way: Instant,
 }
 
 impl Background {
@@ -73,6 +77,7 @@ impl Background {
             finished: Rc::default(),
             bridge: (sender, receiver),
             is_bridge_armed: false,
+            gave_way: Instant::now(),
         })
     }
 
@@ -119,6 +124,26 @@ impl Background {
         self.in_flight > 0
     }
 
+    /// Lets glommio go once round its loop, if that is due. It polls for I/O only when every task
+    /// waits, so this waits for the shortest timer that has not already expired when it is polled.
+    pub async fn give_way(&mut self) {
+        if self.gave_way.elapsed() < GIVE_WAY_EVERY {
+            return;
+        }
+        let (mut wait, mut has_waited) = (Duration::from_micros(1), false);
+        while !has_waited {
+            let mut timer = pin!(glommio::timer::Timer::new(wait));
+            poll_fn(|cx| {
+                let poll = timer.as_mut().poll(cx);
+                has_waited |= poll.is_pending();
+                poll
+            })
+            .await;
+            wait *= 2;
+        }
+        self.gave_way = Instant::now();
+    }
+
     /// Submits to `ring`, and lets glommio run until either has a completion or `timeout` passes.
     pub async fn sleep(&mut self, ring: &mut Ring, timeout: Option<Duration>) {
         // Sends complete as they are submitted, and are no reason to arm the bridge.
@@ -136,7 +161,7 @@ impl Background {
             ring.submit();
         }
         if ring.has_completions() {
-            return glommio::yield_if_needed().await;
+            return self.give_way().await;
         }
         let mut timer = pin!(timeout.map(glommio::timer::Timer::new));
         poll_fn(|cx| {

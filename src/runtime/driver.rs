@@ -220,9 +220,9 @@ impl Driver<'_> {
         let timeout = deadline.map(|due| due - now);
         match self.background.as_mut().filter(|background| background.is_busy()) {
             Some(background) if may_sleep => background.sleep(&mut self.ring, timeout).await,
-            Some(_) => {
+            Some(background) => {
                 self.ring.submit();
-                glommio::yield_if_needed().await;
+                background.give_way().await;
             }
             None if may_sleep => self.ring.submit_and_wait(timeout),
             None => self.ring.submit(),
