@@ -107,12 +107,18 @@ impl Store {
         (sizes, sync_interval): (Sizes, Duration),
         now: Now,
     ) -> Result<Self, StorageError> {
-        let (table, mut logs) = image.into_logs()?;
+        let (mut table, mut logs) = image.into_logs()?;
         for log in logs.values_mut() {
             log.tail_since = now.wall;
-            for segment in &log.segments {
+            for segment in &mut log.segments {
                 let file = segment.file();
-                let damage = match files.remove(&file) {
+                let len = files.remove(&file);
+                // A write to a missing file would stall every log of this core, and one to a file of
+                // another length would mix its bytes with damaged or uncommitted ones.
+                if len != Some(segment.len) && !std::mem::replace(&mut segment.closed, true) {
+                    table.apply(Change::put(&segment.id, segment));
+                }
+                let damage = match len {
                     None => Damage::Missing(file),
                     Some(len) if len >= segment.len => continue,
                     Some(position) => Damage::Corrupt { file, position, reason: "it ends early" },
