@@ -26,8 +26,17 @@ pub(super) fn write(header: &mut [u8], magic: Magic, fields: impl FnOnce(&mut &m
 }
 
 /// The format version that `bytes` claim, if they begin with `magic`.
-pub(super) fn version(bytes: &[u8], magic: Magic) -> Option<u16> {
+fn version(bytes: &[u8], magic: Magic) -> Option<u16> {
     bytes.strip_prefix(&magic)?.first_chunk().copied().map(u16::from_le_bytes)
+}
+
+/// The later format version that `bytes` have. If the checksum holds with our own version in its
+/// place, they are a damaged header of ours.
+pub(super) fn newer_version(bytes: &[u8], magic: Magic, len: usize) -> Option<u16> {
+    let newer = version(bytes, magic).filter(|found| *found > FORMAT_VERSION)?;
+    let mut ours = bytes[..len.min(bytes.len())].to_vec();
+    (&mut ours[magic.len()..]).put_u16_le(FORMAT_VERSION);
+    read(&ours, magic, len).is_none().then_some(newer)
 }
 
 /// The fields of the header of `len` bytes at the start of `bytes`, if it is sound.

@@ -3,7 +3,7 @@
 use bytes::{Buf, BufMut, Bytes};
 
 use super::file::{Directory, FileName, FileOp};
-use super::header::{self, FORMAT_VERSION, Magic};
+use super::header::{self, Magic};
 use super::{Damage, StorageError};
 use crate::buffer::AlignedBuffer;
 
@@ -40,7 +40,7 @@ impl Manifest {
     }
 
     pub fn decode(bytes: &[u8]) -> Result<Self, StorageError> {
-        if let Some(newer) = header::version(bytes, MAGIC).filter(|found| *found > FORMAT_VERSION) {
+        if let Some(newer) = header::newer_version(bytes, MAGIC, LEN) {
             return Err(StorageError::Newer(newer));
         }
         let mut fields = header::read(bytes, MAGIC, LEN).ok_or(Damage::Corrupt {
