@@ -18,6 +18,8 @@ mod buffer;
 #[cfg(feature = "broker")]
 mod config;
 #[cfg(feature = "broker")]
+pub mod data;
+#[cfg(feature = "broker")]
 mod engine;
 #[cfg(feature = "broker")]
 mod log;

@@ -2,6 +2,7 @@
 
 mod address;
 mod api;
+mod data;
 mod logging;
 mod mqtt;
 mod publish;
@@ -40,6 +41,9 @@ enum Command {
     Stream(stream::Stream),
     /// Show what a running broker is doing
     Status(status::Status),
+    /// Check or repair the data directory of a broker that is stopped
+    #[command(subcommand)]
+    Data(data::Data),
 }
 
 pub fn run() -> ExitCode {
@@ -50,6 +54,7 @@ pub fn run() -> ExitCode {
         Command::Sub(subscribe) => subscribe.run(),
         Command::Stream(stream) => stream.run(),
         Command::Status(status) => status.run(),
+        Command::Data(data) => data.run(),
     };
     match result {
         Ok(()) => ExitCode::SUCCESS,

@@ -8,6 +8,7 @@ use bytes::{Buf, BufMut, Bytes};
 use super::LogId;
 use super::file::JournalFile;
 use super::header::{self, Magic, checksum};
+use crate::batch::BatchHeader;
 use crate::buffer::{AlignedBuffer, round_to_block};
 
 const MAGIC: Magic = *b"TCJL";
@@ -64,6 +65,11 @@ impl Commit {
         Some(Self { header, body, is_whole, len: round_to_block(end) })
     }
 
+    /// The format version of the commit at the start of `bytes`, if it is later than ours.
+    pub fn newer_version(bytes: &[u8]) -> Option<u16> {
+        header::newer_version(bytes, MAGIC, HEADER_LEN)
+    }
+
     pub fn entries(&self) -> impl Iterator<Item = Entry<'_>> {
         let mut rest = &self.body[..];
         std::iter::from_fn(move || {
@@ -104,6 +110,16 @@ impl<'a> Entry<'a> {
             }
         };
         Some((entry, whole.len()))
+    }
+
+    /// The lengths that the damaged entry at the start of `bytes` may have: the one that it
+    /// declares, and the one that follows from its batch if it has one.
+    pub fn likely_lens(bytes: &[u8]) -> impl Iterator<Item = usize> {
+        const BATCH_AT: usize = ENTRY_HEAD + 4 + 4;
+        let declared = bytes.get(4..ENTRY_HEAD).map(|mut head| head.get_u32_le() as usize);
+        let batch = bytes.get(BATCH_AT..).and_then(|batch| BatchHeader::parse(batch).ok());
+        let by_batch = batch.map(|batch| BATCH_AT + batch.total_len());
+        declared.map(|len| ENTRY_HEAD + len).into_iter().chain(by_batch)
     }
 }
 

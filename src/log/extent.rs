@@ -46,6 +46,13 @@ impl Extent {
         }
     }
 
+    /// The length on disk of the extent that `bytes` begin, if its header is sound.
+    pub fn declared_len(bytes: &[u8]) -> Option<usize> {
+        let mut fields = header::read(bytes, MAGIC, HEADER_LEN)?;
+        fields.advance(16 + 8 + 8);
+        Some(round_to_block(HEADER_LEN + fields.get_u32_le() as usize))
+    }
+
     /// Its header, batches and padding.
     pub fn len_on_disk(&self) -> usize {
         round_to_block(HEADER_LEN + self.batches.len())

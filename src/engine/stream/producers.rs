@@ -35,6 +35,16 @@ pub(super) struct ProducerState {
     last_heard: Instant,
 }
 
+impl ProducerState {
+    /// The offset after the producer's last batch.
+    pub fn end(&self) -> Offset {
+        self.batches.back().map_or(Offset(0), |last| {
+            let delta = last.last_sequence.wrapping_sub(last.first_sequence) & i32::MAX;
+            last.base + i64::from(delta) + 1
+        })
+    }
+}
+
 impl Stored for ProducerState {
     const KIND: Kind = Kind::Producer;
     type Id = (PartitionId, i64);
