@@ -3,9 +3,13 @@
 //! `TERCET_SEEDS=FIRST..END` or `TERCET_SEEDS=SEED` chooses the seeds that `seeds` runs.
 
 mod clients;
+mod fixture;
 mod history;
 mod mqtt;
 mod run;
 mod script;
 mod seeds;
+mod storage;
+#[path = "../support/mod.rs"]
+mod support;
 mod world;

@@ -1,3 +1,4 @@
 //! Wire clients that a scripted test drives step by step.
 
+mod kafka;
 pub mod mqtt;

@@ -92,6 +92,8 @@ pub struct Disk {
     pub latency: Duration,
     /// Operations completed so far.
     pub operations: u64,
+    /// No operation completes after this many, so that the power can be cut at an exact one.
+    pub last_operation: u64,
     pub journals_reused: usize,
 }
 
@@ -110,6 +112,7 @@ impl Disk {
             failure_rate: 0.0,
             latency: Duration::from_micros(500),
             operations: 0,
+            last_operation: u64::MAX,
             journals_reused: 0,
         }
     }
@@ -127,6 +130,10 @@ impl Disk {
     }
 
     /// Leaves out those that are due already, since a core that has stopped never takes them.
+    pub fn has_halted(&self) -> bool {
+        self.operations >= self.last_operation
+    }
+
     pub(super) fn next_completion(&self, now: Instant) -> Option<Instant> {
         self.in_flight.iter().map(|op| op.due).filter(|due| *due > now).min()
     }
@@ -136,6 +143,9 @@ impl Disk {
     }
 
     pub(super) fn complete(&mut self, core: Core, now: Instant) -> Option<(OpId, FileResult)> {
+        if self.has_halted() {
+            return None;
+        }
         let index = self.in_flight.iter().position(|op| op.core == core && op.due <= now)?;
         let InFlight { submission: Submission { id, op, .. }, changes_before, .. } =
             self.in_flight.swap_remove(index);

@@ -1,0 +1,125 @@
+//! Makes the data directory in `tests/fixtures`, and shows that the real broker opens it.
+//!
+//! `TERCET_REMAKE_FIXTURE=1 cargo test --test simulator fixture` makes it anew.
+
+use std::path::Path;
+use std::time::Duration;
+use std::{env, fs, iter};
+
+use tempfile::TempDir;
+use tercet::unstable::buffer::round_to_block;
+use tercet::unstable::log::{
+    Directory, FileName, Image, Kind, LaneReader, LogHead, Manifest, Segment,
+};
+
+use crate::support::fixture::{self, AUDIT, COMPACTED, JOURNALED, ORDERS, PARTITIONS, SEGMENTED};
+use crate::support::kafka::{Kafka, Record, ResponseError};
+use crate::world::{World, settings, small_sizes};
+
+fn make(root: &Path) {
+    let mut world = World::new(0, settings(2));
+    world.settings.sizes = small_sizes();
+    world.settings.sizes.journal_file = 8 << 10;
+    world.start().unwrap();
+    let forever = ("retention.ms", "-1");
+    world.create("events", 2, &[forever, ("segment.bytes", "12288")]).unwrap();
+    world.create("orders", 1, &[forever]).unwrap();
+    world.create("audit", 1, &[forever, ("mq.filters", "orders")]).unwrap();
+    world.create("latest", 1, &[("cleanup.policy", "compact"), ("segment.ms", "1000")]).unwrap();
+
+    let (segmented, journaled) = (fixture::records(SEGMENTED), fixture::records(JOURNALED));
+    segmented[..10].chunks(2).for_each(|pair| world.append(SEGMENTED, pair).unwrap());
+    world.append(JOURNALED, &journaled[..1]).unwrap();
+    world.produce(ORDERS, fixture::order_batch(0)).unwrap();
+    let superseded = [Record::keyed(0, "a", Some("old")), Record::keyed(1, "b", Some("old"))];
+    world.append(COMPACTED, &superseded).unwrap();
+    world.append(COMPACTED, &fixture::records(COMPACTED)).unwrap();
+    world.run_for(Duration::from_secs(5));
+
+    // A start leaves a short journal, to which the rest is a tail.
+    world.stop();
+    world.start().unwrap();
+    world.append(SEGMENTED, &segmented[10..]).unwrap();
+    journaled[1..].chunks(1).for_each(|record| world.append(JOURNALED, record).unwrap());
+    world.produce(ORDERS, fixture::order_batch(1)).unwrap();
+    world.run_for(Duration::from_millis(100));
+    world.stop();
+
+    for (file, _) in world.disk.files() {
+        let bytes = world.disk.read(file);
+        let used = bytes.iter().rposition(|byte| *byte != 0).map_or(0, |last| last + 1);
+        fixture::write(&root.join(file.to_string()), &bytes[..round_to_block(used)]);
+    }
+}
+
+fn image_of(root: &Path) -> Image {
+    let read = |file: FileName| fs::read(root.join(file.to_string())).unwrap();
+    let manifest = Manifest::decode(&read(FileName::Manifest)).unwrap();
+    let names = fixture::contents(&root.join("journal")).into_keys();
+    let files: Vec<_> =
+        names.filter_map(|name| FileName::parse(Directory::Journal, name.to_str()?)).collect();
+    let mut image = Image::default();
+    for lane in 0..manifest.lanes {
+        let mut reader = LaneReader::new(&manifest, lane, files.iter().copied());
+        while let Some(file) = reader.wanted().unwrap() {
+            reader.read(&read(file).into()).unwrap();
+        }
+        for commit in reader.commits() {
+            commit.entries().for_each(|entry| image.apply(entry, &commit.body));
+        }
+    }
+    image
+}
+
+/// A new kind does not compile until it has a place here, and then the fixture must hold it.
+fn every_kind() -> impl Iterator<Item = Kind> {
+    iter::successors(Some(Kind::LogHead), |kind| match kind {
+        Kind::LogHead => Some(Kind::Segment),
+        Kind::Segment => Some(Kind::Stream),
+        Kind::Stream => Some(Kind::Producer),
+        Kind::Producer => Some(Kind::RoutingCursor),
+        Kind::RoutingCursor => Some(Kind::ForwardMark),
+        Kind::ForwardMark => None,
+    })
+}
+
+fn assert_complete_and_readable(root: &Path) {
+    let Image { table, appends } = image_of(root);
+    for kind in every_kind() {
+        assert!(table.from(&[]).any(|(key, _)| key[0] == kind as u8), "it has no {kind:?}");
+    }
+    let segments = table.all::<Segment>().unwrap();
+    let closed: Vec<_> = segments.iter().map(|(id, at)| (id.log.family, at.closed)).collect();
+    assert_eq!(closed, [(1, true), (1, false), (4, true)]);
+    assert!(table.all::<LogHead>().unwrap().iter().any(|(_, head)| !head.tombstones.is_empty()));
+    assert!(!appends.is_empty());
+
+    for cores in [1, 3] {
+        let copy = fixture::copy_of(root);
+        let (_broker, mut client) = fixture::open(copy.path(), cores).unwrap();
+        assert_eq!(client.produce(ORDERS, fixture::order_batch(1)), Ok(1), "a retry is known");
+        let skipping = client.produce(ORDERS, fixture::order_batch(3));
+        assert_eq!(skipping, Err(ResponseError::OutOfOrderSequenceNumber));
+        for partition in PARTITIONS {
+            assert_eq!(client.records(partition), Ok(fixture::records(partition)));
+        }
+        assert_eq!((client.bounds(ORDERS), client.bounds(AUDIT)), (Ok((0, 2)), Ok((0, 2))));
+    }
+}
+
+#[test]
+fn the_stored_fixture_has_every_kind_of_state_and_opens() {
+    let root = Path::new(fixture::PATH);
+    if env::var_os("TERCET_REMAKE_FIXTURE").is_some() {
+        fs::remove_dir_all(root).ok();
+        make(root);
+    }
+    assert_complete_and_readable(root);
+}
+
+#[test]
+fn a_fixture_made_anew_has_every_kind_of_state_and_opens() {
+    let root = TempDir::new().unwrap();
+    make(root.path());
+    assert_complete_and_readable(root.path());
+}
