@@ -3,6 +3,7 @@
 import signal
 import subprocess
 import threading
+from collections.abc import Sequence
 from pathlib import Path
 
 from clients import TIMEOUT, Address
@@ -10,22 +11,33 @@ from clients import TIMEOUT, Address
 LISTENERS = ("mqtt", "kafka", "amqp", "http")
 
 
+def serve_command(binary: Path, data_dir: Path, cores: int) -> list[str]:
+    command = [str(binary), "serve", f"--data-dir={data_dir}", f"--cores={cores}"]
+    return command + [f"--{name}=127.0.0.1:0" for name in LISTENERS]
+
+
 class Broker:
-    """A broker on two cores. Each start picks new loopback ports and keeps the data directory."""
+    """Each start picks new loopback ports and keeps the data directory.
+
+    `launcher` is a command that sets the scene and then becomes the broker, as `prlimit` does.
+    """
 
     mqtt: Address
     kafka: Address
     amqp: Address
     http: Address
 
-    def __init__(self, binary: Path, data_dir: Path) -> None:
+    def __init__(
+        self, binary: Path, data_dir: Path, cores: int = 2, launcher: Sequence[str] = ()
+    ) -> None:
+        self.cores = cores
+        self._launcher = launcher
         self._binary = binary
         self._data_dir = data_dir
         self._start()
 
     def _start(self) -> None:
-        command = [str(self._binary), "serve", f"--data-dir={self._data_dir}", "--cores=2"]
-        command += [f"--{name}=127.0.0.1:0" for name in LISTENERS]
+        command = [*self._launcher, *serve_command(self._binary, self._data_dir, self.cores)]
         # The log goes to our own stderr, which pytest shows when a test fails.
         self._process = subprocess.Popen(command, stdout=subprocess.PIPE, text=True)
         watchdog = threading.Timer(TIMEOUT, self._process.kill)
@@ -72,6 +84,11 @@ class Broker:
         status = self._end(signal.SIGTERM) if running else self._process.returncode
         assert running, f"the broker had already ended with status {status}"
         assert status == 0, f"SIGTERM ended the broker with status {status}"
+
+    def close(self) -> None:
+        """Ends the broker, if a failed test has left it running."""
+        if self._process.poll() is None:
+            self._end(signal.SIGKILL)
 
     def create_stream(self, name: str, topic_filter: str, partitions: int = 1) -> None:
         command = [str(self._binary), "stream", "create", name, "--filter", topic_filter]

@@ -11,12 +11,17 @@ import pytest
 from broker import Broker
 
 
-@pytest.fixture
-def broker(tmp_path: Path) -> Iterator[Broker]:
-    binary = os.environ.get("TERCET_BIN")
-    if not binary:
+@pytest.fixture(scope="session")
+def binary() -> Path:
+    path = os.environ.get("TERCET_BIN")
+    if not path:
         pytest.exit("TERCET_BIN is not set: start these tests with tests/interop/run", returncode=2)
-    broker = Broker(Path(binary), tmp_path / "data")
+    return Path(path)
+
+
+@pytest.fixture
+def broker(binary: Path, tmp_path: Path) -> Iterator[Broker]:
+    broker = Broker(binary, tmp_path / "data")
     yield broker
     broker.stop()
 
