@@ -12,10 +12,12 @@ pub struct Limits {
     pub greeting_time: Duration,
     /// The largest Kafka request.
     pub request: usize,
-    /// The largest record batch once inflated.
+    /// The most that the record batches of one request may inflate to.
     pub inflated_batch: usize,
     /// Subscriptions of one connection.
     pub subscriptions: usize,
+    /// Levels of all of one connection's filters together.
+    pub filter_levels: usize,
     /// Partitions of all streams together.
     pub partitions: u32,
     /// Bytes queued for a subscriber at which it slows its publishers.
@@ -43,6 +45,7 @@ impl Default for Limits {
             request: 100 << 20,
             inflated_batch: 128 << 20,
             subscriptions: 10_000,
+            filter_levels: 160_000,
             partitions: 100_000,
             subscriber_queue: 1 << 20,
             subscriber_stall: Duration::from_secs(1),

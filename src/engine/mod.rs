@@ -96,6 +96,7 @@ pub struct Engine {
     routes: Routes,
     subscriptions: Subscriptions,
     sessions: session::Sessions,
+    inbox: VecDeque<(Core, Note)>,
     post: post::Post,
     barriers: barrier::Barriers,
     pressure: pressure::Pressure,
@@ -134,6 +135,7 @@ impl Engine {
             routes: Routes::new(manifest.salt),
             subscriptions: Subscriptions::new(manifest.salt),
             sessions: Default::default(),
+            inbox: VecDeque::new(),
             post: post::Post::new(placement.cores(), limits.mesh_credit),
             barriers: barrier::Barriers::new(placement.cores()),
             pressure: Default::default(),
@@ -190,7 +192,17 @@ impl Engine {
         self.store.begin_turn(now);
     }
 
-    pub fn request(&mut self, connection: ConnectionId, token: Token, request: Request) {
+    /// Carries out what a connection asked for in one call.
+    pub fn submit(
+        &mut self,
+        connection: ConnectionId,
+        requests: impl IntoIterator<Item = (Token, Request)>,
+    ) {
+        self.streams.inflated = 0;
+        requests.into_iter().for_each(|(token, request)| self.request(connection, token, request));
+    }
+
+    fn request(&mut self, connection: ConnectionId, token: Token, request: Request) {
         let caller = Caller { core: self.placement.here(), connection, token };
         match request {
             Request::ClaimSession(client) => {
@@ -258,12 +270,25 @@ impl Engine {
         self.pardon(connection, Channel(0)..=Channel(u32::MAX));
     }
 
-    pub fn receive(&mut self, from: Core, note: Note, consumers: &mut impl Consumers) {
+    /// The note is handled in [`handle_note`](Self::handle_note).
+    pub fn receive(&mut self, from: Core, note: Note) {
+        self.inbox.push_back((from, note));
+    }
+
+    /// Handles the oldest note, unless there is none or `work` has reached `budget`. The rest keep
+    /// their order, and their senders' credit bounds them.
+    pub fn handle_note(&mut self, budget: usize, consumers: &mut impl Consumers) -> bool {
+        let Some((from, note)) = self.inbox.pop_front_if(|_| self.work < budget) else {
+            return false;
+        };
         let here = self.placement.here();
         match note {
-            Note::Parcel(parcel) => {
-                self.unpack(from, &parcel, consumers);
-                self.post.give_back(from, parcel);
+            Note::Parcel(mut parcel) => {
+                if self.unpack(from, &mut parcel, budget, consumers) {
+                    self.post.give_back(from, parcel);
+                } else {
+                    self.inbox.push_front((from, Note::Parcel(parcel)));
+                }
             }
             Note::Returned { parcel, .. } => {
                 if self.post.take_back(from, parcel) {
@@ -291,6 +316,7 @@ impl Engine {
             Note::Damaged(partition) => drop(self.damaged.insert(partition)),
             Note::Serve => self.is_serving = true,
         }
+        true
     }
 
     #[inline]
@@ -313,6 +339,9 @@ impl Engine {
         }
         if !self.is_disk_behind() {
             self.release(Bottleneck::Disk);
+            self.release(Bottleneck::DiskForForwards);
+        } else if self.store.is_stalled() {
+            self.release(Bottleneck::Disk);
         }
         self.advance_creations();
         self.review_stalls(consumers);
@@ -334,7 +363,7 @@ impl Engine {
     }
 
     pub fn deadline(&self) -> Option<Instant> {
-        let at_once = self.has_events().then_some(Instant(0));
+        let at_once = (self.has_events() || !self.inbox.is_empty()).then_some(Instant(0));
         let deadlines =
             [at_once, self.store.deadline(), self.pressure.deadline(), self.streams_deadline()];
         deadlines.into_iter().flatten().min()
@@ -348,7 +377,7 @@ impl Engine {
     }
 
     pub fn has_stopped(&self) -> bool {
-        self.store.has_stopped() && !self.streams.has_open_batches()
+        self.store.has_stopped() && !self.streams.has_open_batches() && self.inbox.is_empty()
     }
 }
 

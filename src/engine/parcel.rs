@@ -38,6 +38,8 @@ pub struct Parcel {
     items: Vec<(Publisher, Item)>,
     text: String,
     bytes: Vec<u8>,
+    /// How many of the items the receiver has dealt with.
+    handled: usize,
     /// The memory that its contents hold. It stays when the parcel is emptied.
     pub(super) credit: usize,
 }
@@ -102,30 +104,44 @@ impl Parcel {
 
     pub(super) fn contents(&self) -> impl Iterator<Item = (Publisher, Content<'_>)> {
         let (mut text, mut bytes) = (&self.text[..], &self.bytes[..]);
-        self.items.iter().map(move |(from, item)| {
-            let mut take_text = |len| {
-                let taken;
-                (taken, text) = text.split_at(len);
-                taken
-            };
-            let mut take = |len| bytes.split_off(..len).expect("the bytes were packed");
-            let content = match item {
-                Item::Live { head, topic, publisher, native, payload } => Content::Live(Message {
-                    topic: take_text(*topic),
-                    publisher: take_text(*publisher),
-                    native: take(*native),
-                    payload: payload.as_ref().map_or_else(Slice::from, |len| take(*len).into()),
-                    ..*head
-                }),
-                Item::Record { head, body } => {
-                    Content::Record(Incoming { body: take(*body), ..*head })
-                }
-            };
-            (*from, content)
-        })
+        self.items
+            .iter()
+            .map(move |(from, item)| {
+                let mut take_text = |len| {
+                    let taken;
+                    (taken, text) = text.split_at(len);
+                    taken
+                };
+                let mut take = |len| bytes.split_off(..len).expect("the bytes were packed");
+                let content = match item {
+                    Item::Live { head, topic, publisher, native, payload } => {
+                        Content::Live(Message {
+                            topic: take_text(*topic),
+                            publisher: take_text(*publisher),
+                            native: take(*native),
+                            payload: payload
+                                .as_ref()
+                                .map_or_else(Slice::from, |len| take(*len).into()),
+                            ..*head
+                        })
+                    }
+                    Item::Record { head, body } => {
+                        Content::Record(Incoming { body: take(*body), ..*head })
+                    }
+                };
+                (*from, content)
+            })
+            .skip(self.handled)
+    }
+
+    /// Returns whether all its contents are now dealt with.
+    pub(super) fn advance(&mut self, count: usize) -> bool {
+        self.handled += count;
+        self.handled == self.items.len()
     }
 
     pub(super) fn clear(&mut self) {
+        self.handled = 0;
         self.items.clear();
         self.text.clear();
         self.bytes.clear();

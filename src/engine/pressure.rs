@@ -25,7 +25,10 @@ pub enum Publisher {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Bottleneck {
+    /// For connections. They are let go while a write is failing, since they are refused then.
     Disk,
+    /// For partitions, which nothing may refuse.
+    DiskForForwards,
     Mesh(Core),
     Subscriber(Subscriber),
 }

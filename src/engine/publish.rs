@@ -140,9 +140,21 @@ impl Engine {
         });
     }
 
-    pub(super) fn unpack(&mut self, sender: Core, parcel: &Parcel, consumers: &mut impl Consumers) {
+    /// Goes on with a parcel until `work` reaches `budget`. Returns whether it is finished.
+    pub(super) fn unpack(
+        &mut self,
+        sender: Core,
+        parcel: &mut Parcel,
+        budget: usize,
+        consumers: &mut impl Consumers,
+    ) -> bool {
+        let mut handled = 0;
         self.with_workspace(|engine, Workspace { matches, encodings, .. }| {
-            for (from, content) in parcel.contents() {
+            let mut contents = parcel.contents();
+            while engine.work < budget
+                && let Some((from, content)) = contents.next()
+            {
+                handled += 1;
                 match content {
                     Content::Record(incoming) => engine.collect(&incoming, (sender, from)),
                     Content::Live(message) => {
@@ -158,6 +170,7 @@ impl Engine {
                 }
             }
         });
+        parcel.advance(handled)
     }
 
     fn refuse(&mut self, refusal: Refusal) -> Outcome {

@@ -30,8 +30,13 @@ pub(super) enum Task {
 
 impl Task {
     /// Giving up on one of these would leave a hole in the journal or in a log.
-    fn must_succeed(self) -> bool {
-        matches!(self, Task::Commit | Task::PrepareJournalFile | Task::Flush(_))
+    /// A segment that has vanished will not come back, and its log goes on in another.
+    fn must_repeat(self, op: &FileOp, error: &StorageError) -> bool {
+        match self {
+            Task::Commit | Task::PrepareJournalFile => true,
+            Task::Flush(_) => !(matches!(op, FileOp::Write { .. }) && error.is_not_found()),
+            _ => false,
+        }
     }
 }
 
@@ -87,7 +92,7 @@ impl Disk {
                 self.ready.push_back(id);
                 Progress::Running
             }
-            Err(error) if script.task.must_succeed() => {
+            Err(error) if script.task.must_repeat(&script.ops[0], &error) => {
                 self.retries.push_back((now + RETRY_AFTER, id));
                 if std::mem::replace(&mut script.stalled, true) {
                     return Progress::Running;

@@ -4,6 +4,7 @@
 //! recovery never opens a segment.
 
 use std::ops::Range;
+use std::time::Duration;
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
@@ -103,9 +104,12 @@ impl Segment {
         self.index.iter().map(|entry| entry.max_timestamp).max().unwrap_or(NO_TIMESTAMP)
     }
 
-    /// The time that its age counts from. Records need not have timestamps.
-    pub(super) fn latest(&self) -> Timestamp {
-        Some(self.max_timestamp()).filter(|time| *time >= 0).map_or(self.written, Timestamp)
+    /// Its age counts from its latest record, or from its last write if records have no timestamps.
+    /// One wild timestamp must not keep it, and so all after it, for ever: at most it doubles `age`.
+    pub(super) fn expires_at(&self, age: Duration) -> Timestamp {
+        let latest =
+            Some(self.max_timestamp()).filter(|time| *time >= 0).map_or(self.written, Timestamp);
+        latest.min(self.written + age) + age
     }
 }
 

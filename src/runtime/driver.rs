@@ -66,7 +66,8 @@ pub(super) fn run(shared: &Shared, own: Own, ready: impl FnOnce()) -> Result<(),
     let Own { core, port, commands, listeners } = own;
     let allowance = &shared.allowance;
     let ring = Ring::new(allowance).map_err(|error| allowance.explain(error))?;
-    let sockets = Sockets::new(&ring, listeners).map_err(|error| allowance.explain(error))?;
+    let sockets = Sockets::new(&ring, listeners, allowance.socket_limit)
+        .map_err(|error| allowance.explain(error))?;
     let executor = allowance.has_executor.then(background::executor).and_then(|made| {
         made.inspect_err(|error| tracing::warn!("background I/O shares the shard's ring: {error}"))
             .ok()

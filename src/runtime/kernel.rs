@@ -11,6 +11,9 @@ const OLDEST_KERNEL: (u32, u32) = (6, 1);
 /// Locked memory for one shard with full-size rings. Glommio refuses to start with less in all.
 const FULL_SHARE: u64 = 512 << 10;
 
+/// Files that one shard may be using beside those that it keeps open.
+const FILES_IN_FLIGHT: usize = 32;
+
 /// One shard's part of the process's limits.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Allowance {
@@ -19,6 +22,8 @@ pub(super) struct Allowance {
     /// Without an executor, background I/O shares the shard's own ring.
     pub has_executor: bool,
     pub open_files: usize,
+    /// Sockets get only descriptors below this, so that storage can always open a file.
+    pub socket_limit: u64,
     locked_memory: u64,
     cores: usize,
 }
@@ -31,7 +36,18 @@ impl Allowance {
         let has_executor = locked_memory / cores as u64 >= FULL_SHARE;
         let (submissions, completions) = if has_executor { (512, 4096) } else { (64, 512) };
         let open_files = (limit(Resource::Nofile) / 8 / cores as u64).clamp(2, 128) as usize;
-        Ok(Self { submissions, completions, has_executor, open_files, locked_memory, cores })
+        let descriptors = limit(Resource::Nofile);
+        let reserved = (((open_files + FILES_IN_FLIGHT) * cores) as u64).min(descriptors / 4);
+        let socket_limit = descriptors - reserved;
+        Ok(Self {
+            submissions,
+            completions,
+            has_executor,
+            open_files,
+            socket_limit,
+            locked_memory,
+            cores,
+        })
     }
 
     /// Names the cause of a failure to set up a ring.

@@ -72,6 +72,8 @@ struct Send {
 
 pub(super) struct Sockets {
     listeners: Vec<Listener>,
+    /// The kernel gives the lowest free descriptor, so one this high means that few are left.
+    limit: u64,
     buffers: ProvidedBuffers,
     sends: Slab<Send>,
     #[expect(clippy::vec_box, reason = "they are reused in place")]
@@ -81,7 +83,7 @@ pub(super) struct Sockets {
 }
 
 impl Sockets {
-    pub fn new(ring: &Ring, listeners: Vec<(Origin, TcpListener)>) -> io::Result<Self> {
+    pub fn new(ring: &Ring, listeners: Vec<(Origin, TcpListener)>, limit: u64) -> io::Result<Self> {
         let listener = |(protocol, socket)| Listener {
             protocol,
             socket,
@@ -90,6 +92,7 @@ impl Sockets {
         };
         Ok(Self {
             listeners: listeners.into_iter().map(listener).collect(),
+            limit,
             buffers: ProvidedBuffers::register(ring)?,
             sends: Slab::new(),
             spare_vectors: Vec::new(),
@@ -122,6 +125,10 @@ impl Sockets {
         if !cqueue::more(completion.flags()) {
             listener.start_at = Some(if result.is_ok() { now } else { now + ACCEPT_AGAIN_AFTER });
         }
+        let result = result.and_then(|stream| match (stream.as_raw_fd() as u64) < self.limit {
+            true => Ok(stream),
+            false => Err(io::Error::other("open files are running out; raise `ulimit -n`")),
+        });
         let was_failing = std::mem::replace(&mut listener.is_failing, result.is_err());
         match result {
             // A socket without addresses was reset while it waited.

@@ -50,7 +50,7 @@ impl Server {
             }
             Command::CreateStream(new, answer) => {
                 let token = Token(self.creations.insert(answer) as u64);
-                self.engine.request(CONTROL, token, Request::CreateStream(Box::new(new)));
+                self.engine.submit(CONTROL, [(token, Request::CreateStream(Box::new(new)))]);
             }
             Command::Stop => self.stop(),
         }

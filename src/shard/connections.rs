@@ -17,6 +17,7 @@ use crate::time::{Instant, Now};
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Receiving {
     No,
+    Queued,
     Once,
     Continuously,
     Stopping,

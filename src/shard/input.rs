@@ -10,8 +10,8 @@ use crate::engine::{ConnectionId, Outcome, Publish};
 use crate::mesh::Core;
 use crate::protocol::Step;
 
-/// The work, roughly in bytes copied, that one connection may cause in one turn.
-const TURN_BUDGET: usize = 4 << 20;
+/// The work, roughly in bytes copied, that one connection, or the mesh, may cause in one turn.
+pub(super) const TURN_BUDGET: usize = 4 << 20;
 const FRAME_COST: usize = 64;
 
 /// Why the handling of frames stopped.

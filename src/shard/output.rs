@@ -19,6 +19,11 @@ const LINGER_TIME: Duration = Duration::from_secs(1);
 /// Stands for both when the broker stops.
 const SHUTDOWN_TIME: Duration = Duration::from_millis(100);
 
+/// How long the frames of a client that has gone may wait behind one that is not answered.
+const ORPHAN_TIME: Duration = Duration::from_secs(30);
+/// As many as the driver has buffers for. More would fail, and be started again every turn.
+const RECEIVES_IN_A_TURN: usize = 256;
+
 impl Server {
     /// The socket took `len` more bytes. Returns whether the connection still exists.
     pub fn sent(&mut self, id: ConnectionId, len: usize) -> bool {
@@ -47,6 +52,19 @@ impl Server {
             self.flush_socket(id);
         }
         self.connections.touched.clear();
+        self.start_receives();
+    }
+
+    fn start_receives(&mut self) {
+        for id in self.unreceiving.drain(..self.unreceiving.len().min(RECEIVES_IN_A_TURN)) {
+            let Some(connection) = self.connections.get(id) else { continue };
+            let is_continuous =
+                connection.protocol.client().is_some() && connection.inbound.wait != Wait::Turn;
+            connection.receiving =
+                if is_continuous { Receiving::Continuously } else { Receiving::Once };
+            let socket = connection.socket.handle.number();
+            self.net.push_back(NetOp::Receive { connection: id, socket, is_continuous });
+        }
     }
 
     fn flush_protocol(&mut self, id: ConnectionId) {
@@ -59,7 +77,9 @@ impl Server {
         }
         let is_silent =
             connection.protocol.client().is_none() && connection.opened + greeting_time <= now;
-        let is_finished = connection.is_peer_done && connection.inbound.wait != Wait::Turn;
+        let is_finished = connection.is_peer_done
+            && (connection.inbound.wait != Wait::Turn
+                || connection.last_heard + ORPHAN_TIME <= now);
         // Deliveries stop short of this, so only answers that are never read can reach it.
         let is_overflowing = connection.unsent() > most_unsent;
         self.call(id, |protocol, cx| protocol.flush(cx));
@@ -95,7 +115,8 @@ impl Server {
                     .client()
                     .is_none()
                     .then(|| connection.opened + greeting_time);
-                earliest(greeting, connection.protocol.deadline())
+                let orphan = connection.is_peer_done.then(|| connection.last_heard + ORPHAN_TIME);
+                earliest(earliest(greeting, orphan), connection.protocol.deadline())
             }
             Life::Draining(until) | Life::Lingering(until)
                 if until <= now
@@ -122,10 +143,8 @@ impl Server {
         let wants_bytes = !connection.is_peer_done && !is_full;
         match connection.receiving {
             Receiving::No if wants_bytes => {
-                let is_continuous = connection.protocol.client().is_some() && !is_waiting;
-                connection.receiving =
-                    if is_continuous { Receiving::Continuously } else { Receiving::Once };
-                self.net.push_back(NetOp::Receive { connection: id, socket, is_continuous });
+                connection.receiving = Receiving::Queued;
+                self.unreceiving.push_back(id);
             }
             Receiving::Continuously if !wants_bytes => {
                 connection.receiving = Receiving::Stopping;
@@ -160,9 +179,7 @@ impl Server {
             .connections
             .call(id, self.engine.catalog(), |protocol, cx| protocol.close(cause, scratch, cx));
         let Some(will) = closed else { return };
-        for (token, request) in self.connections.requests.drain(..) {
-            self.engine.request(id, token, request);
-        }
+        self.engine.submit(id, self.connections.requests.drain(..));
         let until = self.connections.now.instant
             + if self.is_stopping { SHUTDOWN_TIME } else { DRAIN_TIME };
         let Some(connection) = self.connections.touch(id) else { return };

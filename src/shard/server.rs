@@ -7,6 +7,7 @@ use slab::Slab;
 
 use super::command::CONTROL;
 use super::connections::Connections;
+use super::input::TURN_BUDGET;
 use super::{Answer, Envelope, NetOp, Phase, Settings, Socket};
 use crate::engine::stream::{Stream, StreamError, record};
 use crate::engine::{ConnectionId, Engine, Event, Note};
@@ -23,6 +24,8 @@ pub struct Server {
     pub(super) turn: u32,
     /// Connections with frames that they can handle in the next turn.
     pub(super) runnable: Vec<ConnectionId>,
+    /// Connections that wait for their next receive to be started.
+    pub(super) unreceiving: VecDeque<ConnectionId>,
     pub(super) net: VecDeque<NetOp>,
     pub(super) moves: Vec<(Core, Envelope)>,
     pub(super) creations: Slab<Answer<Result<Arc<Stream>, StreamError>>>,
@@ -59,6 +62,7 @@ impl Server {
             scratch: Scratch::default(),
             turn: 0,
             runnable: Vec::new(),
+            unreceiving: VecDeque::new(),
             net: VecDeque::new(),
             moves: Vec::new(),
             creations: Slab::new(),
@@ -107,8 +111,7 @@ impl Server {
     }
 
     pub(super) fn receive(&mut self, from: Core, note: Note) {
-        self.engine.receive(from, note, &mut self.connections);
-        self.dispatch_events();
+        self.engine.receive(from, note);
     }
 
     pub(super) fn file_done(&mut self, op: OpId, result: FileResult) {
@@ -135,9 +138,7 @@ impl Server {
     #[inline]
     pub(super) fn submit_requests(&mut self, id: ConnectionId) {
         if !self.connections.requests.is_empty() {
-            for (token, request) in self.connections.requests.drain(..) {
-                self.engine.request(id, token, request);
-            }
+            self.engine.submit(id, self.connections.requests.drain(..));
         }
     }
 
@@ -186,6 +187,10 @@ impl Server {
     pub(super) fn end_turn(&mut self, outgoing: &mut [VecDeque<Envelope>]) {
         self.connections.fire_timers();
         self.dispatch_events();
+        let budget = self.engine.work() + TURN_BUDGET;
+        while self.engine.handle_note(budget, &mut self.connections) {
+            self.dispatch_events();
+        }
         self.run_waiting_connections();
         self.engine.run_due(&mut self.connections);
         self.flush_connections();
@@ -203,13 +208,15 @@ impl Server {
     }
 
     pub(super) fn deadline(&self) -> Option<Instant> {
-        let at_once = (!self.runnable.is_empty()).then_some(Instant(0));
+        let at_once =
+            (!self.runnable.is_empty() || !self.unreceiving.is_empty()).then_some(Instant(0));
         at_once.or_else(|| earliest(self.connections.deadline(), self.engine.deadline()))
     }
 
     pub(super) fn stop(&mut self) {
         if !std::mem::replace(&mut self.is_stopping, true) {
-            self.connections.ids().into_iter().for_each(|id| self.close(id, Cause::Shutdown));
+            // The last first, which takes each from the end of its filters' lists.
+            self.connections.ids().into_iter().rev().for_each(|id| self.close(id, Cause::Shutdown));
             self.engine.stop();
         }
     }

@@ -65,11 +65,8 @@ impl Wire {
                 (message(Origin::Mqtt, payload[..].into(), properties), mqtt_mapping::describe)
             }
             Self::Kafka { record: bytes } => {
-                let (record, batch) = (Record::parse(bytes).unwrap(), bytes[..].into());
-                (
-                    record::message(&record, batch, TOPIC, ASSIGNED, Qos::AtLeastOnce),
-                    record::describe,
-                )
+                let record = Record::parse(bytes).unwrap();
+                (record::message(&record, TOPIC, ASSIGNED, Qos::AtLeastOnce), record::describe)
             }
             Self::Amqp { sections } => {
                 let decoded = amqp::Message::decode(sections).unwrap();

@@ -19,11 +19,26 @@ struct Pending {
     barrier: Barrier,
     subscriber: Subscriber,
     token: Token,
-    filters: Vec<(String, Grant)>,
+    /// `None` for one that was refused.
+    filters: Vec<Option<(String, Grant)>>,
 }
 
-/// In order.
-type Filters = SmallVec<[(Channel, Rc<str>); 1]>;
+#[derive(Debug, Default)]
+struct Filters {
+    in_order: SmallVec<[(Channel, Rc<str>); 1]>,
+    /// Of all of them together. Each level of a wildcard filter may be a node on every core.
+    levels: usize,
+}
+
+impl Filters {
+    fn position(&self, channel: Channel, filter: &str) -> Result<usize, usize> {
+        self.in_order.binary_search_by(|(c, f)| (*c, &**f).cmp(&(channel, filter)))
+    }
+}
+
+fn levels(filter: &str) -> usize {
+    filter.split('/').count()
+}
 
 #[derive(Debug)]
 pub(in crate::engine) struct Subscriptions {
@@ -46,10 +61,6 @@ impl Subscriptions {
     }
 }
 
-fn position(filters: &Filters, channel: Channel, filter: &str) -> Result<usize, usize> {
-    filters.binary_search_by(|(c, f)| (*c, &**f).cmp(&(channel, filter)))
-}
-
 impl Engine {
     pub(in crate::engine) fn subscribe(
         &mut self,
@@ -57,10 +68,25 @@ impl Engine {
         token: Token,
         filters: Vec<(String, Grant)>,
     ) {
-        filters.iter().for_each(|(filter, _)| self.count_interest(filter, true));
-        let Subscriptions { by_connection, pending, announced, .. } = &mut self.subscriptions;
-        by_connection.entry(subscriber.connection).or_default();
-        pending.push_back(Pending { barrier: *announced, subscriber, token, filters });
+        // Refused before any other core hears of them. A connection has one request at a time.
+        let held = self.subscriptions.by_connection.entry(subscriber.connection).or_default();
+        let (mut count, mut depth) = (held.in_order.len(), held.levels);
+        let mut fits = |(filter, _): &(String, Grant)| {
+            if held.position(subscriber.channel, filter).is_ok() {
+                return true;
+            }
+            let fits = count < self.limits.subscriptions
+                && depth + levels(filter) <= self.limits.filter_levels;
+            if fits {
+                (count, depth) = (count + 1, depth + levels(filter));
+            }
+            fits
+        };
+        let filters: Vec<_> =
+            filters.into_iter().map(|wanted| Some(wanted).filter(&mut fits)).collect();
+        filters.iter().flatten().for_each(|(filter, _)| self.count_interest(filter, true));
+        let barrier = self.subscriptions.announced;
+        self.subscriptions.pending.push_back(Pending { barrier, subscriber, token, filters });
     }
 
     pub(in crate::engine) fn has_subscription_to_confirm(&self) -> bool {
@@ -72,51 +98,53 @@ impl Engine {
 
     pub(in crate::engine) fn confirm_subscription(&mut self) -> Option<Event> {
         let Pending { subscriber, token, filters, .. } = self.subscriptions.pending.pop_front()?;
-        let taken = filters.into_iter().map(|(filter, grant)| {
-            let (is_taken, is_new) = self.activate(subscriber, &filter, grant);
-            if !is_new {
-                self.count_interest(&filter, false);
+        for (filter, grant) in filters.iter().flatten() {
+            if !self.activate(subscriber, filter, *grant) {
+                self.count_interest(filter, false);
             }
-            is_taken
-        });
-        let reply = Reply::Subscribed(taken.collect());
+        }
+        let reply = Reply::Subscribed(filters.iter().map(Option::is_some).collect());
         Some(Event::Reply { connection: subscriber.connection, token, reply })
     }
 
-    /// Returns whether the subscription is in effect, and whether it was not before.
-    fn activate(&mut self, subscriber: Subscriber, filter: &str, grant: Grant) -> (bool, bool) {
-        let Some(filters) = self.subscriptions.by_connection.get_mut(&subscriber.connection) else {
-            return (false, false);
+    /// Returns whether there is now one more subscription.
+    fn activate(&mut self, subscriber: Subscriber, filter: &str, grant: Grant) -> bool {
+        let Some(held) = self.subscriptions.by_connection.get_mut(&subscriber.connection) else {
+            return false;
         };
-        let found = position(filters, subscriber.channel, filter);
-        match found {
-            Ok(_) => {}
-            Err(_) if filters.len() >= self.limits.subscriptions => return (false, false),
-            Err(index) => filters.insert(index, (subscriber.channel, filter.into())),
-        }
+        let found = held.position(subscriber.channel, filter);
         let (Ok(index) | Err(index)) = found;
-        self.routes.subscribe(&filters[index].1, subscriber, grant);
-        (true, found.is_err())
+        if found.is_err() {
+            held.in_order.insert(index, (subscriber.channel, filter.into()));
+            held.levels += levels(filter);
+        }
+        self.routes.subscribe(&held.in_order[index].1, subscriber, grant);
+        found.is_err()
     }
 
     /// Returns whether there was such a subscription.
     pub(in crate::engine) fn unsubscribe(&mut self, subscriber: Subscriber, filter: &str) -> bool {
         let filters = self.subscriptions.by_connection.get_mut(&subscriber.connection);
         let removed = filters.and_then(|filters| {
-            position(filters, subscriber.channel, filter).ok().map(|index| filters.remove(index))
+            let index = filters.position(subscriber.channel, filter).ok()?;
+            filters.levels -= levels(filter);
+            Some(filters.in_order.remove(index))
         });
         removed.map(|(_, filter)| self.remove_subscription(subscriber, &filter)).is_some()
     }
 
     pub(in crate::engine) fn is_subscribed(&self, subscriber: Subscriber) -> bool {
         self.subscriptions.by_connection.get(&subscriber.connection).is_some_and(|filters| {
-            filters.binary_search_by_key(&subscriber.channel, |(channel, _)| *channel).is_ok()
+            filters
+                .in_order
+                .binary_search_by_key(&subscriber.channel, |(channel, _)| *channel)
+                .is_ok()
         })
     }
 
     pub(in crate::engine) fn unsubscribe_all(&mut self, connection: ConnectionId) {
         for (channel, filter) in
-            self.subscriptions.by_connection.remove(&connection).unwrap_or_default()
+            self.subscriptions.by_connection.remove(&connection).unwrap_or_default().in_order
         {
             self.remove_subscription(Subscriber { connection, channel }, &filter);
         }

@@ -5,8 +5,8 @@ use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
 use super::producers::Verdict;
-use super::{PartitionId, Stream, StreamError, record};
-use crate::batch::{self, Batch, BatchBuilder, BatchHeader, Offset, Source};
+use super::{PartitionId, Stream, StreamError, Streams, record};
+use crate::batch::{self, Batch, BatchBuilder, BatchError, BatchHeader, Offset, Source};
 use crate::engine::pressure::{Bottleneck, Publisher};
 use crate::engine::ticket::TicketId;
 use crate::engine::{Caller, Engine, Note, PartitionRequest, Produced, Reply};
@@ -71,15 +71,17 @@ impl Engine {
             self.catalog.by_id(id.stream).filter(|stream| stream.partition(id.index).is_some());
         match (request, stream) {
             (PartitionRequest::Produce { batch, qos }, Some(stream)) => {
-                let checked = check_batch(
-                    stream,
-                    batch,
-                    qos,
-                    &mut self.streams.scratch,
-                    self.limits.inflated_batch,
-                );
-                let batch = checked.map_err(|error| Reply::Produced(Err(error)))?;
+                let Streams { scratch, inflated, .. } = &mut self.streams;
+                let limit = self.limits.inflated_batch.saturating_sub(*inflated);
+                scratch.clear();
                 self.work += batch.len();
+                let checked = check_batch(stream, batch, qos, scratch, limit);
+                let spent = match checked {
+                    Err(StreamError::BadBatch(BatchError::InflatesPastLimit { .. })) => limit / 2,
+                    _ => scratch.len(),
+                };
+                (*inflated, self.work) = (*inflated + spent, self.work + spent);
+                let batch = checked.map_err(|error| Reply::Produced(Err(error)))?;
                 Ok(PartitionRequest::Produce { batch, qos })
             }
             (request, Some(_)) => Ok(request),
@@ -181,7 +183,11 @@ impl Engine {
 
     fn slow_if_behind(&mut self, from: (Core, Publisher)) {
         if self.is_disk_behind() {
-            self.hold(Bottleneck::Disk, from);
+            let is_forward = matches!(from.1, Publisher::Partition(_));
+            self.hold(
+                if is_forward { Bottleneck::DiskForForwards } else { Bottleneck::Disk },
+                from,
+            );
         }
     }
 

@@ -12,6 +12,9 @@ use crate::log::{Change, Kind, Sequence, StorageError, Stored, Urgency};
 use crate::mesh::Slot;
 use crate::message::topic::{has_wildcard, overlap};
 
+/// With this many wildcard streams, all are taken to overlap, since comparing is quadratic.
+const STREAMS_COMPARED: usize = 256;
+
 impl Stored for Definition {
     const KIND: Kind = Kind::Stream;
     type Id = StreamId;
@@ -56,7 +59,7 @@ impl Creations {
     }
 
     pub fn is_overlapped(&self, stream: StreamId) -> bool {
-        self.overlapped.contains(&stream)
+        self.with_wildcard.len() >= STREAMS_COMPARED || self.overlapped.contains(&stream)
     }
 }
 
@@ -169,16 +172,22 @@ impl Engine {
         for (index, filter) in stream.topics.filters.iter().enumerate() {
             self.routes.collect(&filter.pattern, Collector { stream: stream.id(), filter: index });
         }
+        if self.streams.creations.with_wildcard.len() < STREAMS_COMPARED {
+            self.find_overlaps(&stream);
+        }
+        self.catalog.insert(stream);
+    }
+
+    fn find_overlaps(&mut self, stream: &Arc<Stream>) {
         let Creations { with_wildcard, overlapped, .. } = &mut self.streams.creations;
         overlapped.extend(
-            with_wildcard.iter().filter(|old| may_collect(&stream, old)).map(|old| old.id()),
+            with_wildcard.iter().filter(|old| may_collect(stream, old)).map(|old| old.id()),
         );
         if stream.topics.published().any(has_wildcard) {
-            if self.catalog.streams().any(|old| may_collect(old, &stream)) {
+            if self.catalog.streams().any(|old| may_collect(old, stream)) {
                 overlapped.insert(stream.id());
             }
             with_wildcard.push(stream.clone());
         }
-        self.catalog.insert(stream);
     }
 }

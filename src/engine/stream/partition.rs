@@ -54,6 +54,10 @@ pub(in crate::engine) struct Streams {
     pub(super) pool: Pool,
     /// For inflating batches.
     pub(super) scratch: Vec<u8>,
+    /// What the batches of one frame have inflated to. They share one limit, or a small frame could
+    /// hold the shard for minutes. One that is too large costs half of what is left, so that the
+    /// frame's other partitions are still served.
+    pub(in crate::engine) inflated: usize,
     pub(super) creations: Creations,
     pub(super) routers: Routers,
 }
@@ -190,8 +194,11 @@ impl Engine {
     }
 
     pub(in crate::engine) fn streams_deadline(&self) -> Option<Instant> {
-        let has_work =
-            self.is_serving && self.streams.routers.has_work() || self.can_advance_creations();
-        earliest(has_work.then_some(Instant(0)), self.streams.routers.cursors_due())
+        let routers = &self.streams.routers;
+        let creations = self.can_advance_creations().then_some(Instant(0));
+        earliest(
+            creations.or(routers.next_run().filter(|_| self.is_serving)),
+            routers.cursors_due(),
+        )
     }
 }

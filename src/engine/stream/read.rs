@@ -119,7 +119,7 @@ impl Engine {
                 None => self.read(id, caller, request, searched),
             }
         }
-        self.feed_router(id);
+        if error.is_some() { self.retry_router(id) } else { self.feed_router(id) }
     }
 
     pub(super) fn watch(&mut self, id: PartitionId, caller: Caller, beyond: Offset) {

@@ -5,7 +5,6 @@ use std::borrow::Cow;
 use smallvec::SmallVec;
 
 use crate::batch::{NO_TIMESTAMP, Record, encode_record_body};
-use crate::buffer::Slice;
 use crate::message::flat::{self, Typed, Types};
 use crate::message::topic::check_topic;
 use crate::message::{Delivery, Fields, Kind, Message, MessageId, Numeral, Origin, Qos, Value};
@@ -111,18 +110,11 @@ pub fn claimed_topic<'a>(record: &Record<'a>) -> Option<&'a str> {
     last_header(record, flat::TOPIC)
 }
 
-/// A produced record as a message. `batch` is where its value may be shared from, and `qos` is
-/// what the produce request implied.
-pub fn message<'a>(
-    record: &Record<'a>,
-    batch: Slice<'a>,
-    topic: &'a str,
-    id: MessageId,
-    qos: Qos,
-) -> Message<'a> {
+/// A produced record as a message. `qos` is what the produce request implied.
+pub fn message<'a>(record: &Record<'a>, topic: &'a str, id: MessageId, qos: Qos) -> Message<'a> {
     Message {
         topic,
-        payload: batch.narrow(record.value.unwrap_or_default()),
+        payload: record.value.unwrap_or_default().into(),
         qos: last_header(record, flat::QOS).and_then(parse_qos).unwrap_or(qos),
         retain: last_header(record, flat::RETAIN) == Some(flat::TRUE),
         id,

@@ -9,9 +9,10 @@ use std::time::Duration;
 use bytes::{Buf, Bytes};
 use serde::{Deserialize, Serialize};
 
+use super::partition::Partition;
 use super::{PartitionId, Stream, record};
 use crate::batch::{Batch, BatchHeader, Compression, HEADER_LEN, Offset, Records, Source};
-use crate::buffer::Slice;
+use crate::buffer::{SHARE_FROM, Slice};
 use crate::engine::publish::Forward;
 use crate::engine::ticket::{Holder, TicketId};
 use crate::engine::{Consumers, Engine};
@@ -26,6 +27,7 @@ const TURN_BUDGET: usize = 1 << 20;
 const STEP_BUDGET: usize = 256 << 10;
 const RECORD_COST: usize = 128;
 const READ_LEN: usize = 256 << 10;
+const RETRY_AFTER: Duration = Duration::from_millis(250);
 const STORE_CURSORS_EVERY: Duration = Duration::from_secs(1);
 
 /// Every produced record before this offset has reached every stream that collects it.
@@ -126,11 +128,17 @@ pub(super) struct Routers {
     ready: VecDeque<PartitionId>,
     moved: BTreeSet<PartitionId>,
     store_at: Option<Instant>,
+    /// Those whose read failed, and when they try again.
+    retries: VecDeque<(Instant, PartitionId)>,
 }
 
 impl Routers {
-    pub fn has_work(&self) -> bool {
-        !self.ready.is_empty()
+    pub fn next_run(&self) -> Option<Instant> {
+        if self.ready.is_empty() {
+            self.retries.front().map(|(due, _)| *due)
+        } else {
+            Some(Instant(0))
+        }
     }
 
     pub fn cursors_due(&self) -> Option<Instant> {
@@ -165,8 +173,9 @@ impl Engine {
 
     /// Takes the router's next batches from the store, while a load has them in the cache.
     pub(super) fn feed_router(&mut self, id: PartitionId) {
-        let router = &mut self.streams.get(id).router;
+        let Partition { router, stream, .. } = self.streams.get(id);
         if !router.has_input()
+            && !stream.topics.filters.is_empty()
             && router.next < router.produced_to
             && let Read::Ready { chunks, next } = self.store.read(id.into(), router.next, READ_LEN)
             && next > router.next
@@ -176,8 +185,19 @@ impl Engine {
         }
     }
 
+    pub(super) fn retry_router(&mut self, id: PartitionId) {
+        let retries = &mut self.streams.routers.retries;
+        if retries.iter().all(|(_, waiting)| *waiting != id) {
+            retries.push_back((self.now.instant + RETRY_AFTER, id));
+        }
+    }
+
     pub(in crate::engine) fn run_routers(&mut self, consumers: &mut impl Consumers) {
-        let start = self.work;
+        let (start, now) = (self.work, self.now.instant);
+        while let Some((_, id)) = self.streams.routers.retries.pop_front_if(|(due, _)| *due <= now)
+        {
+            self.wake_router(id);
+        }
         while self.is_serving
             && self.work - start < TURN_BUDGET
             && let Some(id) = self.streams.routers.ready.pop_front()
@@ -260,13 +280,11 @@ impl Engine {
                     let source = stream.uuid().as_u64_pair().0;
                     let message_id =
                         MessageId { source, part: id.index, sequence: offset.0 as u64 };
-                    let message = record::message(
-                        &record,
-                        Slice::from(&current.records),
-                        &topic,
-                        message_id,
-                        qos,
-                    );
+                    let mut message = record::message(&record, &topic, message_id, qos);
+                    // A copy, since a delivery that waits would otherwise keep its whole batch.
+                    let large =
+                        (message.payload.len() >= SHARE_FROM).then(|| message.payload.to_shared());
+                    message.payload = large.as_ref().map_or(message.payload, Slice::from);
                     let forward =
                         Forward { partition: id, offset, ticket, is_live: offset >= live_from };
                     self.forward(&message, forward, consumers);

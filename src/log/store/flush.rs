@@ -10,7 +10,7 @@ use crate::buffer::BLOCK;
 use crate::log::disk::Task;
 use crate::log::extent::{Extent, ExtentWriter};
 use crate::log::state::{Flushing, Log};
-use crate::log::{Change, LogId, Priority, Segment};
+use crate::log::{Change, Damage, LogId, Priority, Segment};
 
 const URGENT_IN_FLIGHT: usize = 16;
 const BACKGROUND_IN_FLIGHT: usize = 8;
@@ -61,9 +61,14 @@ impl Store {
             _ => {}
         }
         let is_free = log.flushing != Flushing::InFlight && log.flushed() >= log.flush_to;
-        if is_free
-            && std::mem::take(&mut log.wants_closing)
-            && let Some(segment) = log.segments.back_mut().filter(|segment| !segment.closed)
+        if is_free && std::mem::take(&mut log.wants_closing) {
+            self.close_segment(id);
+        }
+    }
+
+    fn close_segment(&mut self, id: LogId) {
+        if let Some(segment) =
+            self.log_mut(id).segments.back_mut().filter(|segment| !segment.closed)
         {
             segment.closed = true;
             let change = Change::put(&segment.id, segment);
@@ -85,6 +90,10 @@ impl Store {
     }
 
     fn start_flush(&mut self, id: LogId, priority: Priority) {
+        // A damaged log's tail must still leave the journal, but never into a file in doubt.
+        if self.logs[&id].damage.is_some() {
+            self.close_segment(id);
+        }
         let opens = self.logs[&id].open_segment().is_none().then(|| {
             let segment = self.new_segment_id(id);
             Segment::new(segment, self.logs[&id].flushed(), self.logs[&id].tail_since)
@@ -92,7 +101,11 @@ impl Store {
         let log = &self.logs[&id];
         let segment = opens.as_ref().or(log.open_segment()).expect("one is open or being opened");
 
-        let room = segment_limit(log).saturating_sub(segment.len) as usize;
+        let mut room = segment_limit(log).saturating_sub(segment.len) as usize;
+        // With tiny segments, one file for each would never catch up with a long tail.
+        if log.tail_bytes > LARGEST_WRITE * self.sizes.flush {
+            room = room.max(self.sizes.flush);
+        }
         let (mut count, mut len) = (0, 0);
         for batch in &log.tail {
             if count > 0 && len >= room.min(LARGEST_WRITE * self.sizes.flush) {
@@ -112,6 +125,18 @@ impl Store {
         self.disk.start(Task::Flush(id), priority, segment.append_ops(bytes));
         self.flushes.in_flight.insert(id, InFlight { priority, opens, extents });
         self.log_mut(id).flushing = Flushing::InFlight;
+    }
+
+    pub(super) fn flush_lost_its_file(&mut self, id: LogId) {
+        let flush = self.flushes.in_flight.remove(&id).expect("the flush was in flight");
+        let log = self.log_mut(id);
+        log.flushing = Flushing::No;
+        // A new segment held nothing yet, so nothing is lost with it.
+        if let (None, Some(segment)) = (flush.opens, log.open_segment()) {
+            let file = segment.file();
+            self.mark_damaged(id, Damage::Missing(file));
+        }
+        self.consider_flush(id);
     }
 
     pub(super) fn flush_finished(&mut self, id: LogId) {

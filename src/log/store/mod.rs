@@ -268,6 +268,7 @@ impl Store {
         match task {
             Task::Commit => self.commit_finished(),
             Task::PrepareJournalFile => self.journal.next_file_prepared(),
+            Task::Flush(log) if result.is_err() => self.flush_lost_its_file(log),
             Task::Flush(log) => self.flush_finished(log),
             Task::Load { segment, position } => self.load_finished(segment, position, result),
             Task::Compact => self.compaction_io_finished(result),

@@ -65,7 +65,7 @@ impl Store {
         let expired = log.settled().take_while(|segment| {
             excess = excess.and_then(|excess| excess.checked_sub(segment.len));
             excess.is_some()
-                || policy.max_age.is_some_and(|age| segment.latest() + age < self.now.wall)
+                || policy.max_age.is_some_and(|age| segment.expires_at(age) < self.now.wall)
         });
         let count = expired.count();
         let log = self.log_mut(id);

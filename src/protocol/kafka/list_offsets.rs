@@ -1,5 +1,7 @@
 //! ListOffsets: a partition's start, its end, or the offset for a time.
 
+use std::collections::BTreeSet;
+
 use bytes::Bytes;
 
 use super::call::{Awaited, Call, Exchange, Started};
@@ -33,7 +35,7 @@ struct ListOffsets {
 
 pub fn start(body: Bytes, exchange: &mut Exchange<'_, '_>) -> Started {
     let request: ListOffsetsRequest = exchange.decode(body)?;
-    let mut call = ListOffsets::default();
+    let (mut call, mut asked) = (ListOffsets::default(), BTreeSet::new());
     for topic in request.topics {
         let stream = exchange.cx.catalog.by_name(&topic.name);
         let mut answers = Vec::with_capacity(topic.partitions.len());
@@ -41,6 +43,9 @@ pub fn start(body: Bytes, exchange: &mut Exchange<'_, '_>) -> Started {
             let index = wanted.partition_index;
             let mut answer = ListOffsetsPartitionResponse::default().with_partition_index(index);
             let id = cluster::led_partition(stream, index, wanted.current_leader_epoch);
+            // A search by time reads records, so a request may not repeat one.
+            let id = id
+                .and_then(|id| asked.insert(id).then_some(id).ok_or(ResponseError::InvalidRequest));
             match (id, position(wanted.timestamp, exchange.version)) {
                 (Ok(id), Ok(position)) => exchange.ask(
                     call.awaited.add(call.topics.len(), answers.len()),

@@ -99,6 +99,7 @@ impl Connection {
             version,
             client: client[..].into(),
             is_bridge: connect.bridge,
+            asked_to_last: asks_to_last(&connect),
             patience: (connect.keep_alive > 0)
                 .then(|| Duration::from_millis(u64::from(connect.keep_alive) * 1500)),
             deadline: None,
@@ -112,9 +113,11 @@ impl Connection {
     }
 }
 
+fn asks_to_last(connect: &Connect<'_>) -> bool {
+    connect.properties.session_expiry_interval().is_some_and(|seconds| seconds > 0)
+}
+
 fn acknowledge(connect: &Connect<'_>, assigned: Option<&str>, cx: &mut Context<'_>) {
-    let wants_lasting_session =
-        connect.properties.session_expiry_interval().is_some_and(|seconds| seconds > 0);
     let offered = [
         Some(Property::MaximumPacketSize(
             u32::try_from(cx.environment.limits.message).unwrap_or(u32::MAX),
@@ -122,7 +125,7 @@ fn acknowledge(connect: &Connect<'_>, assigned: Option<&str>, cx: &mut Context<'
         Some(Property::TopicAliasMaximum(TOPIC_ALIASES)),
         Some(Property::RetainAvailable(false)),
         Some(Property::SharedSubscriptionAvailable(false)),
-        wants_lasting_session.then_some(Property::SessionExpiryInterval(0)),
+        asks_to_last(connect).then_some(Property::SessionExpiryInterval(0)),
         assigned.map(Property::AssignedClientIdentifier),
     ];
     let mut block = Vec::new();

@@ -52,6 +52,8 @@ struct Session {
     client: Rc<str>,
     /// A Mosquitto bridge, whose subscriptions must not echo what it publishes.
     is_bridge: bool,
+    /// CONNECT had a session expiry interval.
+    asked_to_last: bool,
     /// One and a half times the keep-alive (MQTT-3.1.2-22), unless that is zero.
     patience: Option<Duration>,
     deadline: Option<Instant>,
@@ -137,11 +139,8 @@ impl Session {
             Packet::PingReq => cx.out.bytes().extend_from_slice(&PINGRESP),
             Packet::Disconnect(disconnect) => {
                 // Section 3.14.2.2.2: a session that was to end cannot be kept after all.
-                if disconnect
-                    .properties
-                    .session_expiry_interval()
-                    .is_some_and(|seconds| seconds > 0)
-                {
+                let expiry = disconnect.properties.session_expiry_interval();
+                if !self.asked_to_last && expiry.is_some_and(|seconds| seconds > 0) {
                     return Err(Violation::new(
                         ReasonCode::ProtocolError,
                         "DISCONNECT asks to keep a session that has no expiry",

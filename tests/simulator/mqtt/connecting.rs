@@ -42,8 +42,13 @@ fn a_will_goes_out_unless_the_client_disconnects_normally() {
     let world = &mut three_cores();
     let mut watcher = Mqtt::on(world, 0, "watcher");
     watcher.subscribe(world, "wills", AtMostOnce);
-    let (mut polite, _) = Mqtt::connect_with(world, with_will("polite", Properties::EMPTY));
-    polite.send(world, Packet::Disconnect(Disconnect::new(ReasonCode::Success)));
+    let lasting = properties(&[Property::SessionExpiryInterval(60)]);
+    let connect = Connect { properties: lasting, ..with_will("polite", Properties::EMPTY) };
+    let (mut polite, _) = Mqtt::connect_with(world, connect);
+    polite.send(
+        world,
+        Packet::Disconnect(Disconnect { reason: ReasonCode::Success, properties: lasting }),
+    );
     polite.expect_close(world, None);
     watcher.expect_nothing(world);
 

@@ -108,9 +108,11 @@ fn after_unsubscribe_nothing_comes_and_the_publisher_hears_of_no_match() {
 #[test]
 fn a_subscription_past_the_limit_is_refused() {
     let mut settings = world::settings(2);
-    settings.limits.subscriptions = 2;
+    (settings.limits.subscriptions, settings.limits.filter_levels) = (2, 5);
     let world = &mut World::started(settings);
     let mut client = Mqtt::on(world, 1, "s");
+    client.send_subscribe(world, "+/////", options(AtMostOnce), Properties::EMPTY);
+    assert_eq!(client.suback(world), ReasonCode::QuotaExceeded);
     ["a", "b", "a"].into_iter().for_each(|filter| client.subscribe(world, filter, AtMostOnce));
     client.send_subscribe(world, "c", options(AtMostOnce), Properties::EMPTY);
     assert_eq!(client.suback(world), ReasonCode::QuotaExceeded);

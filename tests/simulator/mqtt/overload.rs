@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use tercet::unstable::codec::mqtt::*;
+use tercet::unstable::mesh::Core;
 
 use super::*;
 use crate::script::mqtt::{Mqtt, id_on};
@@ -128,4 +129,35 @@ fn a_slow_disk_slows_a_publisher_without_dropping_or_growing() {
     publisher.publish(world, "t", b"", AtLeastOnce);
     assert_eq!(publisher.outcome(world), ReasonCode::Success);
     assert!(world.status().iter().map(|core| core.stored_bytes).sum::<u64>() > 2_000_000);
+}
+
+#[test]
+fn a_publisher_that_waits_for_a_disk_which_then_fails_is_answered() {
+    let mut settings = world::settings(2);
+    settings.limits.unsynced = 5_000;
+    let world = &mut World::started(settings);
+    world.create_stream("t", 1, &[]).unwrap();
+    let mut publisher = Mqtt::on(world, 0, "p");
+    world.disk.failure_rate = 1.0;
+    (0..200).for_each(|_| publisher.publish(world, "t", &PAYLOAD, AtLeastOnce));
+    let outcomes: Vec<_> = (0..200).map(|_| publisher.outcome(world)).collect();
+    assert_eq!(
+        (outcomes[0], outcomes[199]),
+        (ReasonCode::UnspecifiedError, ReasonCode::QuotaExceeded)
+    );
+}
+
+#[test]
+fn fan_out_on_another_core_sends_before_it_has_copied_a_whole_burst() {
+    let world = &mut World::started(world::settings(2));
+    let mut subscribers: Vec<_> = (0..100).map(|n| Mqtt::on(world, 1, &format!("s{n}-"))).collect();
+    subscribers.iter_mut().for_each(|subscriber| subscriber.subscribe(world, "t", AtMostOnce));
+    let mut publisher = Mqtt::on(world, 0, "p");
+    world.stick_ring(Core(0), Core(1), Duration::from_millis(100));
+    (0..500).for_each(|_| publisher.publish(world, "t", &PAYLOAD, AtMostOnce));
+
+    subscribers[0].message(world);
+    let delivered = world.status()[1].counters.delivered;
+    assert!(delivered < 40_000, "{delivered} of 50,000 were queued before the first was sent");
+    (1..500).for_each(|_| assert_eq!(subscribers[0].message(world).payload, PAYLOAD));
 }
