@@ -23,8 +23,11 @@ from harness import BROKER_CPU, LOAD_CPU, ROUNDS, Tercet, loadgen, on, resident_
 
 THROUGHPUT_GB = 3
 REPLAY_MB_PER_SECOND = 120
-LIVE_SECONDS = 3
+LIVE_SECONDS = 2
 LIVE_LOADS = {"MQTT to MQTT": "mqtt", "MQTT to Kafka, synced": "kafka"}
+
+# The p99 alone, beside the work and beside the control, and the work's MB/s.
+Round = tuple[float, float, float, float]
 
 
 @contextmanager
@@ -85,15 +88,42 @@ def forget_cached(directory: Path) -> None:
             os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
+def wait_for_quiet() -> None:
+    """A hypervisor goes on writing after its guest has synced, and takes the guest's CPUs for it."""
+
+    def stolen() -> str:
+        return Path("/proc/stat").read_text().split()[8]
+
+    for _ in range(30):
+        before = stolen()
+        time.sleep(1)
+        if stolen() == before:
+            return
+
+
 def live_p99(broker: Tercet, to: str) -> float:
     load = f"--shape fan-in --publishers 10 --rate 5000 --duration {LIVE_SECONDS}s"
     report = loadgen("--from", broker.url("mqtt"), "--to", broker.url(to), *load.split())
     return float(report["latency_us"]["p99"])
 
 
-def report_p99(what: str, rounds: list[tuple[float, float, float]]) -> None:
-    alone, beside, rate = (median(column) for column in zip(*rounds, strict=True))
-    print(f"{what} at {rate:.0f} MB/s: p99 {alone:.0f} -> {beside:.0f} us, {beside / alone:.2f}x")
+def beside_fio(broker: Tercet, to: str, segments: Path) -> float:
+    """The control: what reading the disk costs live traffic when the broker has no part in it."""
+    largest = max(segments.iterdir(), key=lambda path: path.stat().st_size)
+    job = f"--name=control --readonly --direct=1 --bs=256k --rate={REPLAY_MB_PER_SECOND}000000"
+    job += f" --time_based --runtime={LIVE_SECONDS + 1}"
+    command = on(BROKER_CPU, "chrt", "--idle", 0, "fio", f"--filename={largest}", *job.split())
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL):
+        time.sleep(0.5)
+        return live_p99(broker, to)
+
+
+def report_p99(what: str, rounds: list[Round]) -> None:
+    alone, beside, control, rate = (median(column) for column in zip(*rounds, strict=True))
+    print(
+        f"{what} at {rate:.0f} MB/s: p99 {alone:.0f} us alone, {beside:.0f} beside it "
+        f"({beside / alone:.2f}x), {control:.0f} beside fio"
+    )
     print("  rounds:", [tuple(map(round, row)) for row in rounds])
 
 
@@ -126,11 +156,12 @@ def replay() -> None:
         produce(broker, 1, partitions=1)
         for what, to in LIVE_LOADS.items():
             rounds = []
-            for _ in range(ROUNDS + 2):
-                forget_cached(path)
+            for _ in range(ROUNDS):
+                wait_for_quiet()
                 alone = live_p99(broker, to)
                 reader = pool.apply_async(read_old, (broker.addresses["kafka"], LIVE_SECONDS + 0.5))
-                rounds.append((alone, live_p99(broker, to), reader.get()))
+                beside, rate = live_p99(broker, to), reader.get()
+                rounds.append((alone, beside, beside_fio(broker, to, path / "segments"), rate))
             report_p99(f"{what}, beside a replay", rounds)
 
 
@@ -143,12 +174,11 @@ def wait_for_log(broker: Tercet, text: str) -> datetime:
     raise TimeoutError(f"the broker never logged {text!r}")
 
 
-def beside_compaction(to: str) -> tuple[float, float, float]:
+def beside_compaction(to: str) -> Round:
     """Fills one segment of 1 GiB in which half the records are stale, so that a pass begins."""
     segment, keys = 1 << 30, 520_000
     with scratch() as path, tercet(path) as broker:
         broker.create_stream("table", "cleanup.policy=compact", f"segment.bytes={segment}")
-        alone = live_p99(broker, to)
         command = on(LOAD_CPU, "kcat", "-P", "-b", broker.addresses["kafka"], "-t", "table", "-K:")
         with subprocess.Popen(command, stdin=subprocess.PIPE) as producer:
             assert producer.stdin is not None
@@ -158,7 +188,9 @@ def beside_compaction(to: str) -> tuple[float, float, float]:
         beside = live_p99(broker, to)
         assert "compaction ends" not in broker.log.read_text(), "it ended within the measurement"
         seconds = (wait_for_log(broker, "compaction ends") - began).total_seconds()
-        return alone, beside, segment / seconds / 1e6
+        wait_for_quiet()
+        alone = live_p99(broker, to)
+        return alone, beside, beside_fio(broker, to, path / "segments"), segment / seconds / 1e6
 
 
 def compaction() -> None:

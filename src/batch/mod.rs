@@ -7,6 +7,7 @@
 
 mod builder;
 mod compression;
+mod cursor;
 mod edit;
 mod error;
 mod header;
@@ -20,6 +21,7 @@ mod view;
 
 pub use builder::{BatchBuilder, Producer};
 pub use compression::Compression;
+pub use cursor::{Cursor, take_first};
 pub use edit::{
     set_base_offset, set_leader_epoch, set_log_append_time, set_max_timestamp, set_source,
 };

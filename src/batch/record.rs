@@ -88,7 +88,7 @@ impl<'a> Records<'a> {
     }
 
     /// Goes on from what [`remaining`](Self::remaining) gave.
-    pub fn resume(header: &BatchHeader<'_>, rest: &'a [u8], left: u32) -> Self {
+    pub(super) fn resume(header: &BatchHeader<'_>, rest: &'a [u8], left: u32) -> Self {
         let stamped = header.timestamp_type() == TimestampType::LogAppendTime;
         Records {
             rest,
@@ -100,7 +100,7 @@ impl<'a> Records<'a> {
     }
 
     /// The records not yet given, uncompressed, and their number.
-    pub fn remaining(&self) -> (&'a [u8], u32) {
+    pub(super) fn remaining(&self) -> (&'a [u8], u32) {
         (self.rest, self.left)
     }
 

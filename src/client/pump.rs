@@ -26,7 +26,9 @@ pub enum Step {
     Commit(Vec<Change>),
     /// Sleep until woken, the socket is ready as asked, or the deadline.
     Wait {
+        #[cfg_attr(not(feature = "client-tokio"), allow(dead_code, reason = "mio waits for both"))]
         read: bool,
+        #[cfg_attr(not(feature = "client-tokio"), allow(dead_code, reason = "mio waits for both"))]
         write: bool,
         deadline: Option<Instant>,
     },

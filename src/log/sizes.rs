@@ -20,7 +20,7 @@ pub struct Sizes {
     pub cache: usize,
     /// Keys that one pass of compaction maps.
     pub compaction_keys: usize,
-    /// Bytes of records that compaction handles in one turn.
+    /// Records that compaction looks at in one turn.
     pub compaction_step: usize,
     /// The disk counts as full with less free than this, or than a tenth of its size if that is less.
     pub reserve: u64,
@@ -38,7 +38,7 @@ impl Default for Sizes {
             cache: 32 << 20,
             // As many as a hash table of 2^20 buckets takes.
             compaction_keys: 7 << 17,
-            compaction_step: 256 << 10,
+            compaction_step: 256,
             reserve: 512 << 20,
         }
     }

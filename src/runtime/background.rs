@@ -1,4 +1,4 @@
-//! Runs cold reads, background writes and removals through glommio, in a queue with a low share.
+//! Runs cold reads and background writes through glommio, in a queue with a low share.
 
 use std::cell::RefCell;
 use std::collections::VecDeque;
@@ -14,7 +14,8 @@ use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use futures_io::AsyncRead;
-use glommio::io::{BufferedFile, OpenOptions};
+use glommio::io::{DmaFile, OpenOptions};
+use glommio::timer::Timer;
 use glommio::{Latency, LocalExecutor, LocalExecutorBuilder, Placement, Shares, TaskQueueHandle};
 use io_uring::types::{Fd, Timespec};
 use io_uring::{opcode, squeue};
@@ -30,6 +31,11 @@ const GIVE_WAY_EVERY: Duration = Duration::from_micros(500);
 /// Glommio parks for good, with tasks ready to run, if its preempt timer fires before it has run
 /// the first of them. A short timer does that whenever the thread loses its CPU at that point.
 const PREEMPT_AFTER: Duration = Duration::from_secs(365 * 24 * 60 * 60);
+/// Any completion on glommio's latency ring has that effect too. A timer that is still set then
+/// ends the sleep after this long.
+const WATCHDOG: Duration = Duration::from_millis(20);
+/// What is read or written at a time. Copying it is all that a turn may have to wait for.
+const PIECE: usize = 256 << 10;
 const RING_DEPTH: usize = 32;
 /// The least that glommio takes. Its buffers are locked three times over.
 const IO_MEMORY: usize = 64 << 10;
@@ -82,21 +88,14 @@ impl Background {
     }
 
     /// Gives `op` back if it is not one that runs here.
-    pub fn start(
-        &mut self,
-        id: OpId,
-        op: FileOp,
-        directory: &DataDirectory,
-        is_direct: bool,
-    ) -> Option<FileOp> {
+    pub fn start(&mut self, id: OpId, op: FileOp, directory: &DataDirectory) -> Option<FileOp> {
         match op {
             FileOp::Read { file, position, len } => {
-                self.spawn(id, read(directory.path_of(file), position, len))
+                self.spawn(id, read(directory.path_of(file), position, len));
             }
-            FileOp::Write { file, position, bytes } if is_direct => {
+            FileOp::Write { file, position, bytes } => {
                 self.spawn(id, write(directory.path_of(file), position, bytes));
             }
-            FileOp::Remove(file) => self.spawn(id, remove(directory.path_of(file))),
             op => return Some(op),
         }
         None
@@ -130,9 +129,10 @@ impl Background {
         if self.gave_way.elapsed() < GIVE_WAY_EVERY {
             return;
         }
+        let _watchdog = watchdog(Duration::ZERO).await;
         let (mut wait, mut has_waited) = (Duration::from_micros(1), false);
         while !has_waited {
-            let mut timer = pin!(glommio::timer::Timer::new(wait));
+            let mut timer = pin!(Timer::new(wait));
             poll_fn(|cx| {
                 let poll = timer.as_mut().poll(cx);
                 has_waited |= poll.is_pending();
@@ -163,11 +163,13 @@ impl Background {
         if ring.has_completions() {
             return self.give_way().await;
         }
-        let mut timer = pin!(timeout.map(glommio::timer::Timer::new));
+        let timeout = timeout.map_or(WATCHDOG, |timeout| timeout.min(WATCHDOG));
+        let _watchdog = watchdog(timeout).await;
+        let mut timer = pin!(Timer::new(timeout));
         poll_fn(|cx| {
             let is_signalled = Pin::new(&mut self.bridge.1).poll_read(cx, &mut [0]).is_ready();
             self.is_bridge_armed &= !is_signalled;
-            let is_due = timer.as_mut().as_pin_mut().is_some_and(|timer| timer.poll(cx).is_ready());
+            let is_due = timer.as_mut().poll(cx).is_ready();
             let mut finished = self.finished.borrow_mut();
             if is_signalled || is_due || !finished.results.is_empty() {
                 finished.sleeper = None;
@@ -180,15 +182,24 @@ impl Background {
     }
 }
 
+/// A timer that outlasts a wait of `expected`. Glommio learns of it when it is first polled.
+async fn watchdog(expected: Duration) -> Timer {
+    let mut timer = Timer::new(expected + WATCHDOG);
+    poll_fn(|cx| Poll::Ready(Pin::new(&mut timer).poll(cx).is_ready())).await;
+    timer
+}
+
+/// Direct, so that a replay neither fills the page cache nor has the shard's thread copy from it.
 async fn read(path: PathBuf, position: u64, len: usize) -> FileResult {
-    let file = BufferedFile::open(path).await?;
+    let file = DmaFile::open(path).await?;
     let mut bytes = Vec::with_capacity(len);
     while bytes.len() < len {
-        let part = file.read_at(position + bytes.len() as u64, len - bytes.len()).await?;
-        if part.is_empty() {
+        let wanted = (len - bytes.len()).min(PIECE);
+        let part = file.read_at_aligned(position + bytes.len() as u64, wanted).await?;
+        bytes.extend_from_slice(&part);
+        if part.len() < wanted {
             break;
         }
-        bytes.extend_from_slice(&part);
     }
     file.close().await?;
     Ok(FileOutput::Bytes(bytes.into()))
@@ -198,8 +209,9 @@ async fn write(path: PathBuf, position: u64, bytes: Bytes) -> FileResult {
     let file = OpenOptions::new().write(true).dma_open(path).await?;
     let mut written = 0;
     while written < bytes.len() {
-        let mut buffer = file.alloc_dma_buffer(bytes.len() - written);
-        buffer.as_bytes_mut().copy_from_slice(&bytes[written..]);
+        let piece = &bytes[written..bytes.len().min(written + PIECE)];
+        let mut buffer = file.alloc_dma_buffer(piece.len());
+        buffer.as_bytes_mut().copy_from_slice(piece);
         match file.write_at(buffer, position + written as u64).await? {
             0 => return Err(io::ErrorKind::WriteZero.into()),
             len => written += len,
@@ -208,11 +220,4 @@ async fn write(path: PathBuf, position: u64, bytes: Bytes) -> FileResult {
     file.fdatasync().await?;
     file.close().await?;
     Ok(FileOutput::Done)
-}
-
-async fn remove(path: PathBuf) -> FileResult {
-    match glommio::io::remove(path).await.map_err(io::Error::from) {
-        Err(error) if error.kind() != io::ErrorKind::NotFound => Err(error),
-        _ => Ok(FileOutput::Done),
-    }
 }

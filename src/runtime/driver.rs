@@ -198,8 +198,8 @@ impl Driver<'_> {
         while let Some(Submission { id, op, priority }) = self.shard.poll_file() {
             self.files.forget(&op);
             let op = match &mut self.background {
-                Some(background) if priority == Priority::Background => {
-                    background.start(id, op, &self.shared.directory, self.files.is_direct())
+                Some(background) if priority == Priority::Background && self.files.is_direct() => {
+                    background.start(id, op, &self.shared.directory)
                 }
                 _ => Some(op),
             };

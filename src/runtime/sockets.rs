@@ -21,6 +21,8 @@ use crate::time::Instant;
 /// The kernel lowers it to `net.core.somaxconn`.
 const BACKLOG: i32 = 65_535;
 const ACCEPT_AGAIN_AFTER: Duration = Duration::from_millis(250);
+/// The kernel copies a send on the shard's thread, so a large one would hold up every other socket.
+const LARGEST_SEND: usize = 128 << 10;
 /// The kernel's limit is 1,024.
 const VECTORS_IN_A_SEND: usize = 256;
 
@@ -191,7 +193,7 @@ impl Sockets {
     fn send(&mut self, key: usize, ring: &mut Ring) {
         let send = &mut self.sends[key];
         let entry = if let Some(bytes) = send.outbox.contiguous() {
-            let rest = &bytes[send.sent..];
+            let rest = &bytes[send.sent..bytes.len().min(send.sent + LARGEST_SEND)];
             opcode::Send::new(Fd(send.socket), rest.as_ptr(), rest.len() as u32)
                 .flags(libc::MSG_NOSIGNAL)
                 .build()
@@ -203,12 +205,17 @@ impl Sockets {
                     .pop()
                     .unwrap_or_else(|| Box::new(Vectors { header, parts: Vec::new() }))
             });
-            let part = |bytes: &[u8]| libc::iovec {
-                iov_base: bytes.as_ptr().cast_mut().cast(),
-                iov_len: bytes.len(),
+            let mut room = LARGEST_SEND;
+            let part = |bytes: &[u8]| {
+                let iov_len = bytes.len().min(room);
+                room -= iov_len;
+                (iov_len > 0)
+                    .then_some(libc::iovec { iov_base: bytes.as_ptr().cast_mut().cast(), iov_len })
             };
             vectors.parts.clear();
-            vectors.parts.extend(send.outbox.parts(send.sent).take(VECTORS_IN_A_SEND).map(part));
+            vectors
+                .parts
+                .extend(send.outbox.parts(send.sent).take(VECTORS_IN_A_SEND).map_while(part));
             vectors.header.msg_iov = vectors.parts.as_mut_ptr();
             vectors.header.msg_iovlen = vectors.parts.len() as _;
             opcode::SendMsg::new(Fd(send.socket), &vectors.header)

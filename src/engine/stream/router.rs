@@ -4,14 +4,15 @@
 //! crash the router goes on from it, and each destination skips what it has already.
 
 use std::collections::{BTreeSet, VecDeque};
+use std::ops::ControlFlow;
 use std::time::Duration;
 
-use bytes::{Buf, Bytes};
+use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use super::partition::Partition;
 use super::{PartitionId, Stream, record};
-use crate::batch::{Batch, BatchHeader, Compression, HEADER_LEN, Offset, Records, Source};
+use crate::batch::{self, Cursor, Offset, Record, Source};
 use crate::buffer::{SHARE_FROM, Slice};
 use crate::engine::publish::Forward;
 use crate::engine::ticket::{Holder, TicketId};
@@ -43,22 +44,14 @@ impl Stored for RoutingCursor {
     }
 }
 
-/// A batch that is partly published.
-#[derive(Debug)]
-struct Current {
-    header: Bytes,
-    /// Its remaining records, inflated, and their number.
-    records: Bytes,
-    left: u32,
-}
-
 #[derive(Debug)]
 pub(super) struct Router {
     /// Where the batches in `chunks` begin and end.
     next: Offset,
     read_to: Offset,
     chunks: VecDeque<Bytes>,
-    current: Option<Current>,
+    /// A batch that is partly published.
+    current: Option<Cursor>,
     /// All after this offset was collected, and is not to be published.
     produced_to: Offset,
     /// Records before this are from an earlier run.
@@ -96,26 +89,12 @@ impl Router {
     }
 
     /// The next batch that a client produced, inflated.
-    fn next_batch(&mut self, inflate_limit: usize) -> Option<Current> {
-        while let Some(mut chunk) = self.chunks.pop_front() {
-            let batch = Batch::parse(&chunk).expect("a log holds only whole batches");
-            let (mut inflated, len) = (Vec::new(), batch.total_len());
-            let is_published = batch.source() != Source::Collected
-                && batch.records(&mut inflated, inflate_limit).is_ok();
-            let current = is_published.then(|| Current {
-                header: chunk.slice(..HEADER_LEN),
-                records: match batch.compression() {
-                    Compression::None => chunk.slice(HEADER_LEN..len),
-                    _ => inflated.into(),
-                },
-                left: batch.record_count() as u32,
-            });
-            chunk.advance(len);
-            if !chunk.is_empty() {
-                self.chunks.push_front(chunk);
-            }
-            if current.is_some() {
-                return current;
+    fn next_batch(&mut self, inflate_limit: usize) -> Option<Cursor> {
+        while let Some(batch) = batch::take_first(&mut self.chunks) {
+            if let Ok(cursor) = Cursor::new(batch, inflate_limit)
+                && cursor.batch().source() != Source::Collected
+            {
+                return Some(cursor);
             }
         }
         self.next = self.read_to;
@@ -265,45 +244,53 @@ impl Engine {
                 return self.wake_router(id);
             };
             let (mut next, live_from) = (router.next, router.live_from);
-            let header = BatchHeader::parse(&current.header).expect("the batch was parsed");
-            let qos = if header.source() == Source::Unacknowledged {
-                Qos::AtMostOnce
-            } else {
-                Qos::AtLeastOnce
-            };
-            let mut records = Records::resume(&header, &current.records, current.left);
+            let is_acknowledged = current.batch().source() == Source::Produced;
+            let qos = if is_acknowledged { Qos::AtLeastOnce } else { Qos::AtMostOnce };
             let mut must_pause = false;
-            while !must_pause && let Some(Ok(record)) = records.next() {
-                let topic = stream.topics.of_record(record.key, record::claimed_topic(&record));
-                if let Some(topic) = topic.ok().filter(|_| record.offset >= next) {
-                    let offset = record.offset;
-                    let source = stream.uuid().as_u64_pair().0;
-                    let message_id =
-                        MessageId { source, part: id.index, sequence: offset.0 as u64 };
-                    let mut message = record::message(&record, &topic, message_id, qos);
-                    // A copy, since a delivery that waits would otherwise keep its whole batch.
-                    let large =
-                        (message.payload.len() >= SHARE_FROM).then(|| message.payload.to_shared());
-                    message.payload = large.as_ref().map_or(message.payload, Slice::from);
-                    let forward =
-                        Forward { partition: id, offset, ticket, is_live: offset >= live_from };
-                    self.forward(&message, forward, consumers);
+            let visited = current.visit(|record| {
+                let (offset, is_live) = (record.offset, record.offset >= live_from);
+                if offset >= next {
+                    self.publish_record(
+                        stream,
+                        record,
+                        qos,
+                        Forward { partition: id, offset, ticket, is_live },
+                        consumers,
+                    );
                     next = offset + 1;
                 }
                 self.work += RECORD_COST + record.bytes().len();
                 must_pause =
                     self.work - start >= STEP_BUDGET || self.streams.get(id).router.holds > 0;
-            }
-            let (rest, left) = records.remaining();
-            let consumed = current.records.len() - rest.len();
-            current.records.advance(consumed);
-            current.left = left;
+                if must_pause { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+            });
             let router = &mut self.streams.get(id).router;
-            (router.next, router.current) = (next, (left > 0).then_some(current));
+            router.next = next;
+            router.current = (visited.is_ok() && !current.is_finished()).then_some(current);
             if must_pause {
                 return self.wake_router(id);
             }
         }
+    }
+
+    fn publish_record(
+        &mut self,
+        stream: &Stream,
+        record: &Record<'_>,
+        qos: Qos,
+        forward: Forward,
+        consumers: &mut impl Consumers,
+    ) {
+        let Ok(topic) = stream.topics.of_record(record.key, record::claimed_topic(record)) else {
+            return;
+        };
+        let (source, part) = (stream.uuid().as_u64_pair().0, forward.partition.index);
+        let id = MessageId { source, part, sequence: record.offset.0 as u64 };
+        let mut message = record::message(record, &topic, id, qos);
+        // A copy, since a delivery that waits would otherwise keep its whole batch.
+        let large = (message.payload.len() >= SHARE_FROM).then(|| message.payload.to_shared());
+        message.payload = large.as_ref().map_or(message.payload, Slice::from);
+        self.forward(&message, forward, consumers);
     }
 
     pub(in crate::engine) fn confirm_routing(&mut self, id: PartitionId, ticket: TicketId) {

@@ -5,24 +5,25 @@
 //! from the oldest on, so a crash never leaves an old value without the tombstone that follows it.
 
 use std::collections::{BTreeSet, VecDeque};
+use std::ops::ControlFlow;
 use std::time::Duration;
 
-use bytes::{Buf, Bytes};
+use bytes::Bytes;
 use hashbrown::HashMap;
 use siphasher::sip128::SipHasher13;
 
 use super::read::decode_span;
 use super::{Store, Urgency};
-use crate::batch::{self, Batch, BatchError, Offset, Record};
+use crate::batch::{self, BatchError, Cursor, Offset, Record};
 use crate::log::disk::Task;
 use crate::log::extent::{Extent, ExtentWriter};
 use crate::log::segment::Span;
 use crate::log::{Change, FileOutput, LogHead, LogId, Priority, Segment, StorageError};
 use crate::time::{Instant, Timestamp};
 
-const PAUSE: Duration = Duration::from_micros(400);
-/// What a record counts for in a step's budget, beside its bytes.
-const RECORD_COST: usize = 128;
+/// The pause after looking at a step's records, and after copying a batch, for each MiB of it.
+const PAUSE: Duration = Duration::from_micros(200);
+const PAUSE_FOR_A_MIB: Duration = Duration::from_millis(2);
 /// A log remembers when this many passes first saw tombstones.
 const TOMBSTONE_TIMES: usize = 32;
 /// A stored batch was checked against the real limit when it came in.
@@ -70,6 +71,9 @@ struct Pass {
     /// Where the next span is read.
     next: Offset,
     input: VecDeque<Bytes>,
+    /// The batch being looked at, and whether each of its records so far stays.
+    current: Option<Cursor>,
+    verdicts: Vec<bool>,
     output: Option<Output>,
     io: Option<Io>,
     scratch: Vec<u8>,
@@ -113,43 +117,55 @@ impl KeyMap {
 }
 
 impl Pass {
-    /// Maps or copies batches of the input until `budget` is spent.
-    fn digest(&mut self, mut budget: usize) -> Result<(), BatchError> {
-        while budget > 0
-            && let Some(mut batches) = self.input.pop_front()
-        {
-            let batch = Batch::parse(&batches)?;
-            let mut spend = |record: &Record<'_>| {
-                budget = budget.saturating_sub(RECORD_COST + record.bytes().len());
+    fn has_input(&self) -> bool {
+        self.current.is_some() || !self.input.is_empty()
+    }
+
+    /// Maps or judges up to `budget` records, and copies each batch that is then judged whole.
+    /// Returns the bytes of those batches.
+    fn digest(&mut self, mut budget: usize) -> Result<usize, BatchError> {
+        let mut copied = 0;
+        while budget > 0 {
+            let mut cursor = match self.current.take() {
+                Some(cursor) => cursor,
+                None if let Some(batch) = batch::take_first(&mut self.input) => {
+                    Cursor::new(batch, INFLATE_LIMIT)?
+                }
+                None => break,
             };
-            if let Some(Output { kept, .. }) = &mut self.output {
-                let start = kept.len();
-                let count =
-                    batch::retain(&batch, &mut self.scratch, INFLATE_LIMIT, kept, |record| {
-                        spend(record);
-                        self.keys.keeps(record)
-                    })?;
+            let mut has_room = true;
+            cursor.visit(|record| {
+                if self.is_mapping {
+                    has_room = self.keys.add(record);
+                } else {
+                    self.verdicts.push(self.keys.keeps(record));
+                }
+                budget -= 1;
+                if budget > 0 && has_room {
+                    ControlFlow::Continue(())
+                } else {
+                    ControlFlow::Break(())
+                }
+            })?;
+            if !has_room {
+                self.input.clear();
+                self.next = self.end;
+            } else if !cursor.is_finished() {
+                self.current = Some(cursor);
+            } else if let Some(Output { kept, .. }) = &mut self.output {
                 // The last batch stays even if empty: from it a reader learns that it is at the end.
-                if count == 0 && batch.next_offset() < self.end {
-                    kept.truncate(start);
+                let batch = cursor.batch();
+                if self.verdicts.contains(&true) || batch.next_offset() >= self.end {
+                    let mut verdicts = self.verdicts.iter();
+                    batch::retain(&batch, &mut self.scratch, INFLATE_LIMIT, kept, |_| {
+                        verdicts.next() != Some(&false)
+                    })?;
                 }
-            } else {
-                for record in batch.records(&mut self.scratch, INFLATE_LIMIT)? {
-                    let record = record?;
-                    spend(&record);
-                    if !self.keys.add(&record) {
-                        self.input.clear();
-                        self.next = self.end;
-                        return Ok(());
-                    }
-                }
-            }
-            batches.advance(batch.total_len());
-            if !batches.is_empty() {
-                self.input.push_front(batches);
+                self.verdicts.clear();
+                copied += batch.total_len();
             }
         }
-        Ok(())
+        Ok(copied)
     }
 }
 
@@ -207,6 +223,8 @@ impl Store {
                 saw_tombstone: false,
             },
             input: VecDeque::new(),
+            current: None,
+            verdicts: Vec::new(),
             output: None,
             io: None,
             scratch: Vec::new(),
@@ -220,15 +238,17 @@ impl Store {
         let Some(mut pass) = self.compactions.pass.take().or_else(|| self.start_pass()) else {
             return;
         };
-        if !pass.input.is_empty() {
-            self.compactions.not_before = self.now.instant + PAUSE;
-            if let Err(error) = pass.digest(self.sizes.compaction_step) {
-                return self.abandon_pass(&pass, &error);
-            }
+        if pass.has_input() {
+            let copied = match pass.digest(self.sizes.compaction_step) {
+                Ok(copied) => copied,
+                Err(error) => return self.abandon_pass(&pass, &error),
+            };
+            let pause = PAUSE + PAUSE_FOR_A_MIB.mul_f64(copied as f64 / f64::from(1 << 20));
+            self.compactions.not_before = self.now.instant + pause;
+        } else if !self.advance_pass(&mut pass) {
+            return;
         }
-        if !pass.input.is_empty() || self.advance_pass(&mut pass) {
-            self.compactions.pass = Some(pass);
-        }
+        self.compactions.pass = Some(pass);
     }
 
     /// With its input used up, starts the pass's next read or write. Returns `false` at its end.

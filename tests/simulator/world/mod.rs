@@ -49,7 +49,7 @@ pub fn small_sizes() -> Sizes {
         flush: 6 << 10,
         cache: 16 << 10,
         compaction_keys: 8,
-        compaction_step: 2 << 10,
+        compaction_step: 4,
         reserve: 256 << 10,
     }
 }
