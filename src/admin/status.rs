@@ -30,6 +30,7 @@ pub(super) async fn get(State(shards): State<Shards>) -> Result<Json<Value>, Pro
         "cores": cores.len(),
         "connections": by_protocol(&|core, protocol| core.connections[protocol] as u64),
         "subscriptions": sum(&|core| core.subscriptions as u64),
+        "retained": sum(&|core| core.retained as u64),
         "messages": {
             "received": by_protocol(&|core, protocol| core.counters.received[protocol]),
             "delivered": sum(&|core| core.counters.delivered),

@@ -34,6 +34,7 @@ impl Status {
             ("cores", status["cores"].to_string()),
             ("connections", by_protocol(&status["connections"])),
             ("subscriptions", status["subscriptions"].to_string()),
+            ("retained", status["retained"].to_string()),
             ("received", by_protocol(&messages["received"])),
             ("delivered", messages["delivered"].to_string()),
             ("dropped", messages["dropped"].to_string()),

@@ -18,6 +18,8 @@ pub struct Limits {
     pub subscriptions: usize,
     /// Levels of all of one connection's filters together.
     pub filter_levels: usize,
+    /// Memory that retained messages take. Each core has an equal share.
+    pub retained: usize,
     /// Partitions of all streams together.
     pub partitions: u32,
     /// Bytes queued for a subscriber at which it slows its publishers.
@@ -46,6 +48,7 @@ impl Default for Limits {
             inflated_batch: 128 << 20,
             subscriptions: 10_000,
             filter_levels: 160_000,
+            retained: 1 << 30,
             partitions: 100_000,
             subscriber_queue: 1 << 20,
             subscriber_stall: Duration::from_secs(1),

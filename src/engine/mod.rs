@@ -11,6 +11,7 @@ mod post;
 mod pressure;
 mod publish;
 mod request;
+mod retained;
 pub mod routing;
 mod session;
 pub mod stream;
@@ -96,6 +97,8 @@ pub struct Engine {
     routes: Routes,
     subscriptions: Subscriptions,
     sessions: session::Sessions,
+    shelf: retained::Shelf,
+    catch_ups: retained::CatchUps,
     inbox: VecDeque<(Core, Note)>,
     post: post::Post,
     barriers: barrier::Barriers,
@@ -131,6 +134,8 @@ impl Engine {
             now,
             catalog,
             streams: Streams::restore(&store)?,
+            shelf: retained::Shelf::restore(&store)?,
+            catch_ups: retained::CatchUps::new(placement.cores()),
             store,
             routes: Routes::new(manifest.salt),
             subscriptions: Subscriptions::new(manifest.salt),
@@ -156,6 +161,7 @@ impl Engine {
             placement,
             limits,
         };
+        engine.announce_shelf();
         if engine.placement.owns(Slot::FIRST) {
             engine.announce_stored_streams()?;
         }
@@ -176,6 +182,10 @@ impl Engine {
 
     pub fn subscriptions(&self) -> usize {
         self.routes.subscriptions()
+    }
+
+    pub fn retained_topics(&self) -> usize {
+        self.shelf.len()
     }
 
     pub fn work(&self) -> usize {
@@ -266,6 +276,7 @@ impl Engine {
 
     pub fn disconnect(&mut self, connection: ConnectionId, client: &str) {
         self.sessions.release(client, connection);
+        self.catch_ups.cancel_all(connection);
         self.unsubscribe_all(connection);
         self.pardon(connection, Channel(0)..=Channel(u32::MAX));
     }
@@ -314,6 +325,16 @@ impl Engine {
             Note::UseStream(stream) => self.use_stream(stream),
             Note::Available(is_available) => self.unavailable.set(from, !is_available),
             Note::Damaged(partition) => drop(self.damaged.insert(partition)),
+            Note::RetainedFull(is_full) => self.shelf.full.set(from, is_full),
+            Note::SettleRetained(settlement) => self.settle_for(from, settlement),
+            Note::RetainedSettled(settlement) => self.catch_ups.settlements.answered(settlement),
+            Note::ReadRetained { subscriber, serial, filter, from: first } => {
+                let page = self.retained_page(&filter, first);
+                self.post.send(from, Note::Retained { subscriber, serial, page });
+            }
+            Note::Retained { subscriber, serial, page } => {
+                self.catch_ups.take_page(subscriber, serial, page)
+            }
             Note::Serve => self.is_serving = true,
         }
         true
@@ -346,6 +367,8 @@ impl Engine {
         self.advance_creations();
         self.review_stalls(consumers);
         self.run_routers(consumers);
+        self.acknowledge_retained();
+        self.run_catch_ups(consumers);
     }
 
     /// Hands the turn's records to the store, and its notes to the post.
@@ -355,6 +378,9 @@ impl Engine {
         if let Some(barrier) = self.barriers.take_ping() {
             self.tell_others(|| Note::Ping(barrier));
         }
+        if let Some(settlement) = self.catch_ups.settlements.take_ping() {
+            self.tell_others(|| Note::SettleRetained(settlement));
+        }
         self.post.seal_all();
     }
 
@@ -363,7 +389,8 @@ impl Engine {
     }
 
     pub fn deadline(&self) -> Option<Instant> {
-        let at_once = (self.has_events() || !self.inbox.is_empty()).then_some(Instant(0));
+        let at_once = (self.has_events() || !self.inbox.is_empty() || self.catch_ups.has_work())
+            .then_some(Instant(0));
         let deadlines =
             [at_once, self.store.deadline(), self.pressure.deadline(), self.streams_deadline()];
         deadlines.into_iter().flatten().min()

@@ -5,7 +5,8 @@ use std::sync::Arc;
 use super::barrier::Barrier;
 use super::parcel::Parcel;
 use super::pressure::Publisher;
-use super::routing::Interest;
+use super::retained::Page;
+use super::routing::{Interest, Subscriber};
 use super::stream::{PartitionId, Stream};
 use super::ticket::TicketId;
 use super::{ConnectionId, Reply, Request, Token};
@@ -52,6 +53,23 @@ pub enum Note {
     /// Whether the sender's disk takes messages.
     Available(bool),
     Damaged(PartitionId),
+    /// Whether the sender has used up its share of the limit on retained messages.
+    RetainedFull(bool),
+    /// Confirmed once the retained messages that the receiver has published are with their owners.
+    SettleRetained(Barrier),
+    RetainedSettled(Barrier),
+    /// `serial` tells one scan of a subscriber from the next.
+    ReadRetained {
+        subscriber: Subscriber,
+        serial: u64,
+        filter: Box<str>,
+        from: String,
+    },
+    Retained {
+        subscriber: Subscriber,
+        serial: u64,
+        page: Page,
+    },
     /// Every core has recovered and knows every stream.
     Serve,
 }

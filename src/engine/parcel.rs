@@ -4,6 +4,7 @@ use bytes::Bytes;
 
 use super::pressure::Publisher;
 use super::stream::Incoming;
+use super::ticket::TicketId;
 use crate::buffer::{SHARE_FROM, Slice};
 use crate::message::Message;
 
@@ -13,8 +14,9 @@ const LARGEST_KEPT: usize = 4 << 20;
 #[derive(Debug)]
 enum Item {
     /// A message with its borrowed parts left empty, and their lengths.
-    Live {
+    Message {
         head: Message<'static>,
+        purpose: Purpose,
         topic: usize,
         publisher: usize,
         native: usize,
@@ -26,9 +28,16 @@ enum Item {
     },
 }
 
-pub(super) enum Content<'a> {
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Purpose {
     /// For the core's subscribers.
-    Live(Message<'a>),
+    Deliver,
+    /// The core owns its topic.
+    Retain(Option<TicketId>),
+}
+
+pub(super) enum Content<'a> {
+    Message(Message<'a>, Purpose),
     /// For one of its partitions.
     Record(Incoming<'a>),
 }
@@ -49,17 +58,10 @@ impl Parcel {
         let before = self.text.len() + self.bytes.len();
         let mut shared = 0;
         let item = match *content {
-            Content::Live(Message {
-                topic,
-                payload,
-                qos,
-                retain,
-                id,
-                received,
-                publisher,
-                origin,
-                native,
-            }) => {
+            Content::Message(
+                Message { topic, payload, qos, retain, id, received, publisher, origin, native },
+                purpose,
+            ) => {
                 self.text.push_str(topic);
                 self.text.push_str(publisher);
                 self.bytes.extend_from_slice(native);
@@ -71,7 +73,7 @@ impl Parcel {
                     Ok(payload.len())
                 };
                 let payload = Slice::default();
-                Item::Live {
+                Item::Message {
                     head: Message {
                         topic: "",
                         payload,
@@ -83,6 +85,7 @@ impl Parcel {
                         origin,
                         native: &[],
                     },
+                    purpose,
                     topic: topic.len(),
                     publisher: publisher.len(),
                     native: native.len(),
@@ -114,16 +117,19 @@ impl Parcel {
                 };
                 let mut take = |len| bytes.split_off(..len).expect("the bytes were packed");
                 let content = match item {
-                    Item::Live { head, topic, publisher, native, payload } => {
-                        Content::Live(Message {
-                            topic: take_text(*topic),
-                            publisher: take_text(*publisher),
-                            native: take(*native),
-                            payload: payload
-                                .as_ref()
-                                .map_or_else(Slice::from, |len| take(*len).into()),
-                            ..*head
-                        })
+                    Item::Message { head, purpose, topic, publisher, native, payload } => {
+                        Content::Message(
+                            Message {
+                                topic: take_text(*topic),
+                                publisher: take_text(*publisher),
+                                native: take(*native),
+                                payload: payload
+                                    .as_ref()
+                                    .map_or_else(Slice::from, |len| take(*len).into()),
+                                ..*head
+                            },
+                            *purpose,
+                        )
                     }
                     Item::Record { head, body } => {
                         Content::Record(Incoming { body: take(*body), ..*head })

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use smallvec::SmallVec;
 
-use super::parcel::{Content, Parcel};
+use super::parcel::{Content, Parcel, Purpose};
 use super::pressure::{Bottleneck, Publisher};
 use super::routing::{Collector, Matches, Subscriber};
 use super::stream::record::{self, Collected};
@@ -13,7 +13,7 @@ use super::ticket::{Holder, TicketId};
 use super::{ConnectionId, Consumers, Engine, Grant, Outcome, Publish, Refusal, Target};
 use crate::batch::{Offset, partition_for_key};
 use crate::log::LogId;
-use crate::mesh::Core;
+use crate::mesh::{Core, Slot};
 use crate::message::topic::has_wildcard;
 use crate::message::{Delivery, Encodings, Message, MessageId, Origin};
 use crate::time::Timestamp;
@@ -27,7 +27,7 @@ const LARGEST_KEPT: usize = 1 << 20;
 #[derive(Debug, Default)]
 pub(super) struct Workspace {
     pub matches: Matches,
-    encodings: Encodings,
+    pub encodings: Encodings,
     records: Records,
 }
 
@@ -93,6 +93,8 @@ impl Engine {
             native,
         };
         let from = Publisher::Connection(connection);
+        let is_retained =
+            retain && addressed.is_none_or(|stream| !stream.topics.filters.is_empty());
 
         self.with_workspace(|engine, Workspace { matches, encodings, records }| {
             engine.routes.find(topic, matches);
@@ -102,8 +104,11 @@ impl Engine {
             let mut delivery = Delivery::new(&message, engine.describe, encodings);
             let mut outcome =
                 Some(if matches.is_live() { Outcome::Accepted } else { Outcome::NoMatch });
-            if !matches.collectors.is_empty() {
-                if let Some(refusal) = engine.make_records(&delivery, &matches.collectors, records)
+            if is_retained || !matches.collectors.is_empty() {
+                let keeper = is_retained.then(|| engine.placement.owner(Slot::of_name(topic)));
+                let refusal = engine.make_records(&delivery, &matches.collectors, records);
+                if let Some(refusal) =
+                    refusal.or_else(|| engine.refusal_to_retain(&message, keeper?))
                 {
                     return Some(engine.refuse(refusal));
                 }
@@ -111,6 +116,9 @@ impl Engine {
                     .ack
                     .map(|token| engine.issue_ticket(Holder::Connection(connection, token)));
                 engine.send_records(records, from, ticket, None);
+                if let Some(keeper) = keeper {
+                    engine.send_retained(&message, keeper, from, ticket);
+                }
                 ticket.into_iter().for_each(|ticket| engine.settle_ticket(ticket, true));
                 outcome = None;
             }
@@ -157,7 +165,10 @@ impl Engine {
                 handled += 1;
                 match content {
                     Content::Record(incoming) => engine.collect(&incoming, (sender, from)),
-                    Content::Live(message) => {
+                    Content::Message(message, Purpose::Retain(ticket)) => {
+                        engine.retain(&message, ticket, (sender, from))
+                    }
+                    Content::Message(message, Purpose::Deliver) => {
                         engine.routes.find(message.topic, matches);
                         let mut delivery = Delivery::new(&message, engine.describe, encodings);
                         engine.deliver(
@@ -240,6 +251,23 @@ impl Engine {
         }
     }
 
+    fn send_retained(
+        &mut self,
+        message: &Message<'_>,
+        owner: Core,
+        from: Publisher,
+        ticket: Option<TicketId>,
+    ) {
+        ticket.into_iter().for_each(|ticket| self.await_copy(ticket));
+        if owner == self.placement.here() {
+            self.retain(message, ticket, (owner, from));
+        } else {
+            self.catch_ups.has_sent = true;
+            self.work += DELIVERY_COST + message.payload.len();
+            self.pack(owner, from, &Content::Message(*message, Purpose::Retain(ticket)));
+        }
+    }
+
     pub(super) fn owner_of(&self, partition: PartitionId) -> Core {
         self.placement.owner(LogId::from(partition).slot())
     }
@@ -260,7 +288,7 @@ impl Engine {
     ) {
         while let Some(core) = matches.cores.pop() {
             self.work += DELIVERY_COST;
-            self.pack(core, from, &Content::Live(*delivery.message));
+            self.pack(core, from, &Content::Message(*delivery.message, Purpose::Deliver));
         }
         self.deliver(delivery, &matches.subscriptions, (self.placement.here(), from), consumers);
     }
@@ -296,6 +324,9 @@ impl Engine {
             }
             if consumers.deliver(subscriber, grants, delivery) {
                 self.counters.delivered += 1;
+                if message.retain {
+                    self.catch_ups.supersede(subscriber, message.topic);
+                }
             } else {
                 self.counters.dropped += 1;
             }

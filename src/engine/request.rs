@@ -42,6 +42,17 @@ pub struct Grant {
     /// It wants the fields that the broker supplies.
     pub meta: bool,
     pub identifier: Option<NonZeroU32>,
+    pub retained: SendRetained,
+}
+
+/// When subscribing brings the retained messages that match.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum SendRetained {
+    #[default]
+    Never,
+    /// Unless it replaces a subscription.
+    IfNew,
+    Always,
 }
 
 #[derive(Debug)]
@@ -166,6 +177,8 @@ pub enum Refusal {
     TooLarge,
     #[error("the broker's disk is full or failing")]
     DiskUnavailable,
+    #[error("retained messages are at their limit")]
+    RetainedFull,
     #[error("a partition that would take the message is damaged")]
     Damaged,
 }

@@ -14,8 +14,12 @@ impl Sessions {
         self.0.insert(client.into(), connection)
     }
 
+    pub fn holder(&self, client: &str) -> Option<ConnectionId> {
+        self.0.get(client).copied()
+    }
+
     pub fn release(&mut self, client: &str, connection: ConnectionId) {
-        if self.0.get(client) == Some(&connection) {
+        if self.holder(client) == Some(connection) {
             self.0.remove(client);
         }
     }

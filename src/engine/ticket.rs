@@ -1,7 +1,10 @@
 //! Counts the copies of a message that are on their way to disk, and answers when the last is there.
 
+use smallvec::SmallVec;
+
 use super::stream::PartitionId;
-use super::{ConnectionId, Engine, Event, Outcome, Token};
+use super::{ConnectionId, Engine, Event, Note, Outcome, Token};
+use crate::mesh::Core;
 
 /// Means something only on the core that issued it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -29,6 +32,27 @@ impl Engine {
 
     pub(super) fn await_copy(&mut self, ticket: TicketId) {
         self.tickets[ticket.0].awaited += 1;
+    }
+
+    /// Settles tickets on the cores that issued them, with one note for each core.
+    pub(super) fn settle_tickets(
+        &mut self,
+        tickets: impl IntoIterator<Item = (Core, TicketId)>,
+        is_stored: bool,
+    ) {
+        let mut remote: SmallVec<[(Core, Vec<TicketId>); 2]> = SmallVec::new();
+        for (core, ticket) in tickets {
+            if core == self.placement.here() {
+                self.settle_ticket(ticket, is_stored);
+            } else if let Some((_, tickets)) = remote.iter_mut().find(|(to, _)| *to == core) {
+                tickets.push(ticket);
+            } else {
+                remote.push((core, vec![ticket]));
+            }
+        }
+        for (core, tickets) in remote {
+            self.post.send(core, Note::Settled { tickets, is_stored });
+        }
     }
 
     pub(super) fn settle_ticket(&mut self, id: TicketId, is_stored: bool) {

@@ -23,6 +23,7 @@ pub enum Kind {
     Producer = 4,
     RoutingCursor = 5,
     ForwardMark = 6,
+    Retained = 7,
 }
 
 /// A value in the table. Its encoding is postcard's, so a change to its fields changes the format.
@@ -66,6 +67,10 @@ impl Change {
         Self { key: key.into(), value: value.map(Box::from) }
     }
 
+    pub(super) fn len(&self) -> usize {
+        self.key.len() + self.value.as_ref().map_or(0, |value| value.len())
+    }
+
     pub(super) fn entry(&self) -> Entry<'_> {
         match &self.value {
             Some(value) => Entry::Put { key: &self.key, value },
@@ -100,15 +105,33 @@ impl Table {
         self.values.append(&mut other.values);
     }
 
+    /// `None` if there is no such value, or it cannot be read.
+    pub fn get<T: Stored>(&self, id: &T::Id) -> Option<T> {
+        postcard::from_bytes(self.values.get(&key::<T>(id))?).ok()
+    }
+
+    /// The length of a value as it is encoded.
+    pub fn len_of<T: Stored>(&self, id: &T::Id) -> Option<usize> {
+        self.values.get(&key::<T>(id)).map(|value| value.len())
+    }
+
     pub fn all<T: Stored>(&self) -> Result<Vec<(T::Id, T)>, StorageError> {
+        self.decode_each::<T, _>(|id, value| Ok((id, postcard::from_bytes(value)?)))
+    }
+
+    pub fn ids<T: Stored>(&self) -> Result<Vec<T::Id>, StorageError> {
+        self.decode_each::<T, _>(|id, _| Ok(id))
+    }
+
+    fn decode_each<T: Stored, R>(
+        &self,
+        decode: impl Fn(T::Id, &[u8]) -> postcard::Result<R>,
+    ) -> Result<Vec<R>, StorageError> {
         let kind = T::KIND as u8;
-        let decode = |(key, value): (&[u8], &[u8])| {
-            let (_, _, id) = postcard::from_bytes::<(u8, Slot, T::Id)>(key)?;
-            Ok::<_, postcard::Error>((id, postcard::from_bytes(value)?))
-        };
-        (self.from(&[kind]).take_while(|(key, _)| key[0] == kind).map(decode))
-            .collect::<Result<_, _>>()
-            .map_err(|_| StorageError::Unreadable(kind))
+        let entries = self.from(&[kind]).take_while(|(key, _)| key[0] == kind);
+        let decoded = entries
+            .map(|(key, value)| decode(postcard::from_bytes::<(u8, Slot, T::Id)>(key)?.2, value));
+        decoded.collect::<Result<_, _>>().map_err(|_| StorageError::Unreadable(kind))
     }
 
     /// Keys and values in order, from `first`.

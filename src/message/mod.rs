@@ -15,14 +15,15 @@ use std::fmt;
 pub use delivery::{Delivery, Describe, Encodings, Layout};
 pub use fields::{Fields, Header, MAX_HEADERS};
 pub use numeral::Numeral;
+use serde::{Deserialize, Serialize};
 pub use value::{Kind, Value};
 
 use crate::buffer::Slice;
 pub use crate::qos::Qos;
 use crate::time::Timestamp;
 
-/// The protocol that a message entered by.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// The protocol that a message entered by. The order is on disk.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Origin {
     Mqtt,
     Kafka,
@@ -43,7 +44,7 @@ impl Origin {
 
 /// The id that the broker assigns: a run of the broker, a core and a count, or else a stream, a
 /// partition and an offset.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct MessageId {
     pub source: u64,
     pub part: u32,

@@ -26,6 +26,7 @@ pub struct CoreStatus {
     /// By protocol.
     pub connections: [usize; 3],
     pub subscriptions: usize,
+    pub retained: usize,
     pub counters: Counters,
     pub stored_bytes: u64,
     pub is_disk_available: bool,
@@ -39,6 +40,7 @@ impl Server {
             Command::Status(answer) => answer(CoreStatus {
                 connections: self.connections.counts(),
                 subscriptions: self.engine.subscriptions(),
+                retained: self.engine.retained_topics(),
                 counters: self.engine.counters(),
                 stored_bytes: self.engine.store().stored_bytes(),
                 is_disk_available: self.engine.store().is_available(),

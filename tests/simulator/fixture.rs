@@ -8,13 +8,25 @@ use std::{env, fs, iter};
 
 use tempfile::TempDir;
 use tercet::unstable::buffer::round_to_block;
+use tercet::unstable::codec::mqtt::{Packet, Properties, Publish, Qos};
 use tercet::unstable::log::{
     Directory, FileName, Image, Kind, LaneReader, LogHead, Manifest, Segment,
 };
 
+use crate::script::mqtt::Mqtt;
 use crate::support::fixture::{self, AUDIT, COMPACTED, JOURNALED, ORDERS, PARTITIONS, SEGMENTED};
 use crate::support::kafka::{Kafka, Record, ResponseError};
 use crate::world::{World, settings, small_sizes};
+
+const RETAINED: Publish<'_> = Publish {
+    dup: false,
+    qos: Qos::AtMostOnce,
+    retain: true,
+    topic: "door/1",
+    packet_id: None,
+    properties: Properties::EMPTY,
+    payload: b"open",
+};
 
 fn make(root: &Path) {
     let mut world = World::new(0, settings(2));
@@ -34,6 +46,8 @@ fn make(root: &Path) {
     let superseded = [Record::keyed(0, "a", Some("old")), Record::keyed(1, "b", Some("old"))];
     world.append(COMPACTED, &superseded).unwrap();
     world.append(COMPACTED, &fixture::records(COMPACTED)).unwrap();
+    let mut device = Mqtt::on(&mut world, 0, "device");
+    device.send(&mut world, Packet::Publish(RETAINED));
     world.run_for(Duration::from_secs(5));
 
     // A start leaves a short journal, to which the rest is a tail.
@@ -79,7 +93,8 @@ fn every_kind() -> impl Iterator<Item = Kind> {
         Kind::Stream => Some(Kind::Producer),
         Kind::Producer => Some(Kind::RoutingCursor),
         Kind::RoutingCursor => Some(Kind::ForwardMark),
-        Kind::ForwardMark => None,
+        Kind::ForwardMark => Some(Kind::Retained),
+        Kind::Retained => None,
     })
 }
 
@@ -93,6 +108,19 @@ fn assert_complete_and_readable(root: &Path) {
     assert_eq!(closed, [(1, true), (1, false), (4, true)]);
     assert!(table.all::<LogHead>().unwrap().iter().any(|(_, head)| !head.tombstones.is_empty()));
     assert!(!appends.is_empty());
+
+    let world = &mut World::new(0, settings(3));
+    for (path, bytes) in fixture::contents(root) {
+        let name = path.file_name().unwrap().to_str().unwrap();
+        let directories = [Directory::Root, Directory::Journal, Directory::Segments];
+        world
+            .disk
+            .put(directories.into_iter().find_map(|at| FileName::parse(at, name)).unwrap(), bytes);
+    }
+    world.start().unwrap();
+    let mut subscriber = Mqtt::on(world, 0, "subscriber");
+    subscriber.subscribe(world, "#", Qos::AtLeastOnce);
+    assert_eq!(subscriber.message(world), RETAINED);
 
     for cores in [1, 3] {
         let copy = fixture::copy_of(root);

@@ -160,15 +160,28 @@ impl History {
         Inbox { since: self.moment, last: BTreeMap::new(), received: BTreeSet::new() }
     }
 
-    pub fn see_live(&mut self, inbox: &mut Inbox, bytes: &[u8]) {
+    /// A subscriber was given these bytes.
+    pub fn see(&mut self, bytes: &[u8]) -> Id {
         let id = self.identify(bytes);
+        self.seen_live.insert(id);
+        id
+    }
+
+    pub fn acknowledged_of(&self, sender: u32) -> impl Iterator<Item = Id> {
+        let own = self
+            .all()
+            .filter(move |(id, _, sent)| id.sender == sender && sent.fate == Fate::Acknowledged);
+        own.map(|(id, ..)| id)
+    }
+
+    pub fn see_live(&mut self, inbox: &mut Inbox, bytes: &[u8]) {
+        let id = self.see(bytes);
         assert!(self.senders[id.sender as usize].0.is_live, "{id:?} strayed to a subscriber");
         if let Some(last) = inbox.last.insert(id.sender, id.number) {
             assert!(id.number > last, "a subscriber got {id:?} again, or after number {last}");
             self.skipped.extend((last + 1..id.number).map(|number| Id { number, ..id }));
         }
         inbox.received.insert(id);
-        self.seen_live.insert(id);
     }
 
     /// An acknowledged message, sent since the subscription was answered, that it has yet to get.

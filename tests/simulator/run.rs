@@ -11,7 +11,7 @@ use tercet::unstable::mesh::Core;
 use tercet::unstable::shard::{Command, Settings};
 use tercet::unstable::time::Instant;
 
-use crate::clients::{Behaviour, Client, Scene, amqp, kafka, mqtt};
+use crate::clients::{Behaviour, Client, Scene, amqp, kafka, mqtt, retained};
 use crate::history::{History, Partition, Route};
 use crate::world::{self, World};
 
@@ -234,6 +234,9 @@ impl Run {
             );
             clients.push(Box::new(Client::new(subscriber)));
         }
+        let keeper = self.history.new_sender(retained::ROUTE);
+        clients.push(Box::new(Client::new(retained::Publisher::new(keeper))));
+        clients.push(Box::new(Client::new(retained::Subscriber::new(keeper))));
         if random.bool() {
             clients.push(Box::new(Client::new(amqp::Receiver::default())));
         }
@@ -386,6 +389,7 @@ impl Run {
         self.crash(Fault::CutPower);
         self.ensure_serving();
         self.world.run_for(Duration::from_secs(3));
+        self.settle();
 
         let mut reader = Client::new(kafka::Reader::new(self.partitions.clone(), false));
         let history = &mut self.history;

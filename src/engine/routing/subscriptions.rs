@@ -12,7 +12,9 @@ use smallvec::SmallVec;
 
 use super::{Interest, Subscriber};
 use crate::engine::barrier::Barrier;
-use crate::engine::{Channel, ConnectionId, Engine, Event, Grant, Note, Reply, Token};
+use crate::engine::{
+    Channel, ConnectionId, Engine, Event, Grant, Note, Reply, SendRetained, Token,
+};
 
 #[derive(Debug)]
 struct Pending {
@@ -118,7 +120,16 @@ impl Engine {
             held.in_order.insert(index, (subscriber.channel, filter.into()));
             held.levels += levels(filter);
         }
-        self.routes.subscribe(&held.in_order[index].1, subscriber, grant);
+        let filter = held.in_order[index].1.clone();
+        self.routes.subscribe(&filter, subscriber, grant);
+        match (grant.retained, found) {
+            (SendRetained::Never, _) | (SendRetained::IfNew, Ok(_)) => {}
+            (_, Err(_)) => self.begin_catch_up(subscriber, filter, grant),
+            (SendRetained::Always, Ok(_)) => {
+                self.catch_ups.cancel(subscriber, &filter);
+                self.begin_catch_up(subscriber, filter, grant);
+            }
+        }
         found.is_err()
     }
 
@@ -152,6 +163,7 @@ impl Engine {
 
     fn remove_subscription(&mut self, subscriber: Subscriber, filter: &Rc<str>) {
         self.routes.unsubscribe(filter, subscriber);
+        self.catch_ups.cancel(subscriber, filter);
         self.count_interest(filter, false);
     }
 

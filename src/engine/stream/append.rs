@@ -9,7 +9,7 @@ use super::{PartitionId, Stream, StreamError, Streams, record};
 use crate::batch::{self, Batch, BatchBuilder, BatchError, BatchHeader, Offset, Source};
 use crate::engine::pressure::{Bottleneck, Publisher};
 use crate::engine::ticket::TicketId;
-use crate::engine::{Caller, Engine, Note, PartitionRequest, Produced, Reply};
+use crate::engine::{Caller, Engine, PartitionRequest, Produced, Reply};
 use crate::log::{Change, Kind, LogId, Stored, Urgency};
 use crate::mesh::{Core, Slot};
 use crate::message::{Origin, Qos};
@@ -181,7 +181,7 @@ impl Engine {
         self.store.is_behind(self.limits.unsynced.saturating_sub(self.streams.open_bytes))
     }
 
-    fn slow_if_behind(&mut self, from: (Core, Publisher)) {
+    pub(in crate::engine) fn slow_if_behind(&mut self, from: (Core, Publisher)) {
         if self.is_disk_behind() {
             let is_forward = matches!(from.1, Publisher::Partition(_));
             self.hold(
@@ -236,30 +236,21 @@ impl Engine {
         waiters: impl IntoIterator<Item = Waiter>,
         is_stored: bool,
     ) {
-        let mut remote: SmallVec<[(Core, Vec<TicketId>); 2]> = SmallVec::new();
-        for waiter in waiters {
-            match waiter {
-                Waiter::Produce(caller, base) => {
-                    let produced = Produced { base, start: self.store.bounds(id.into()).start };
-                    self.reply(
-                        caller,
-                        Reply::Produced(is_stored.then_some(produced).ok_or(StreamError::Unknown)),
-                    );
-                }
-                Waiter::Publish(core, ticket) | Waiter::Forward(core, ticket) => {
-                    if core == self.placement.here() {
-                        self.settle_ticket(ticket, is_stored);
-                    } else if let Some((_, tickets)) = remote.iter_mut().find(|(to, _)| *to == core)
-                    {
-                        tickets.push(ticket);
-                    } else {
-                        remote.push((core, vec![ticket]));
-                    }
-                }
+        let mut produces: SmallVec<[(Caller, Offset); 4]> = SmallVec::new();
+        let tickets = waiters.into_iter().filter_map(|waiter| match waiter {
+            Waiter::Publish(core, ticket) | Waiter::Forward(core, ticket) => Some((core, ticket)),
+            Waiter::Produce(caller, base) => {
+                produces.push((caller, base));
+                None
             }
-        }
-        for (core, tickets) in remote {
-            self.post.send(core, Note::Settled { tickets, is_stored });
+        });
+        self.settle_tickets(tickets, is_stored);
+        for (caller, base) in produces {
+            let produced = Produced { base, start: self.store.bounds(id.into()).start };
+            self.reply(
+                caller,
+                Reply::Produced(is_stored.then_some(produced).ok_or(StreamError::Unknown)),
+            );
         }
     }
 }

@@ -22,8 +22,8 @@ use crate::log::{Change, FileOutput, LogHead, LogId, Priority, Segment, StorageE
 use crate::time::{Instant, Timestamp};
 
 /// The pause after looking at a step's records, and after copying a batch, for each MiB of it.
-const PAUSE: Duration = Duration::from_micros(200);
-const PAUSE_FOR_A_MIB: Duration = Duration::from_millis(2);
+const PAUSE: Duration = Duration::from_micros(100);
+const PAUSE_FOR_A_MIB: Duration = Duration::from_micros(500);
 /// A log remembers when this many passes first saw tombstones.
 const TOMBSTONE_TIMES: usize = 32;
 /// A stored batch was checked against the real limit when it came in.

@@ -206,6 +206,7 @@ impl Store {
     /// The change is durable once [`committed`](Self::committed) reaches what this returns.
     pub fn change(&mut self, change: Change, urgency: Urgency) -> Sequence {
         let sequence = self.journal.stage(change.entry(), self.due(urgency));
+        self.space.count(change.len());
         self.table.apply(change);
         sequence
     }

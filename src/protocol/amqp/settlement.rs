@@ -100,7 +100,7 @@ pub fn verdict(outcome: Outcome) -> Result<(), Fault> {
     let condition = match refusal {
         Refusal::NoSuchStream => Condition::NotFound,
         Refusal::TooLarge => Condition::MessageSizeExceeded,
-        Refusal::DiskUnavailable => Condition::ResourceLimitExceeded,
+        Refusal::DiskUnavailable | Refusal::RetainedFull => Condition::ResourceLimitExceeded,
         Refusal::Damaged => Condition::InternalError,
     };
     Err(Fault::new(condition, refusal.to_string()))

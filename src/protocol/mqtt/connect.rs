@@ -25,11 +25,10 @@ pub(super) struct Will {
 }
 
 impl Will {
-    fn new(will: &codec::Will<'_>, version: Version) -> Result<Self, Violation> {
+    fn new(will: &codec::Will<'_>) -> Result<Self, Violation> {
         topic::check_topic(will.topic).map_err(|error| {
             Violation(ReasonCode::TopicNameInvalid, format!("the will's topic: {error}"))
         })?;
-        inbound::check_retain(will.retain, version)?;
         let travels =
             |(property, _): &(Property<'_>, _)| !matches!(property, Property::WillDelayInterval(_));
         Ok(Self {
@@ -75,7 +74,7 @@ impl Connection {
                 "no method of authentication is offered",
             ));
         }
-        let will = connect.will.map(|will| Will::new(&will, version).map(Box::new)).transpose()?;
+        let will = connect.will.map(|will| Will::new(&will).map(Box::new)).transpose()?;
 
         let placement = &cx.environment.placement;
         let assigned = match connect.client_id {
@@ -123,7 +122,6 @@ fn acknowledge(connect: &Connect<'_>, assigned: Option<&str>, cx: &mut Context<'
             u32::try_from(cx.environment.limits.message).unwrap_or(u32::MAX),
         )),
         Some(Property::TopicAliasMaximum(TOPIC_ALIASES)),
-        Some(Property::RetainAvailable(false)),
         Some(Property::SharedSubscriptionAvailable(false)),
         asks_to_last(connect).then_some(Property::SessionExpiryInterval(0)),
         assigned.map(Property::AssignedClientIdentifier),

@@ -34,26 +34,14 @@ pub(super) fn target_of(topic: &str) -> Target<'_> {
     topic.strip_prefix(STREAM_PREFIX).map_or(Target::Topic(topic), Target::Stream)
 }
 
-/// CONNACK tells an MQTT 5 client that nothing is retained (MQTT-3.2.2-14). An older one cannot be
-/// told, and its message is published like any other.
-#[inline]
-pub(super) fn check_retain(retain: bool, version: Version) -> Result<(), Violation> {
-    if retain && version.is_v5() {
-        return Err(Violation::new(ReasonCode::RetainNotSupported, "messages are not retained"));
-    }
-    Ok(())
-}
-
 impl Inbound {
     #[inline]
     pub fn accept<'a>(
         &mut self,
         publish: &codec::Publish<'a>,
         frame: Slice<'a>,
-        version: Version,
         scratch: &'a mut Scratch,
     ) -> Result<Step<'a>, Violation> {
-        check_retain(publish.retain, version)?;
         topic::check_depth(publish.topic).map_err(|error| {
             Violation(ReasonCode::TopicNameInvalid, format!("a topic: {error}"))
         })?;
@@ -138,9 +126,9 @@ impl Inbound {
                     return Err(Hangup::fault("a write to disk failed"));
                 }
                 Outcome::Refused(Refusal::NoSuchStream) => ReasonCode::TopicNameInvalid,
-                Outcome::Refused(Refusal::TooLarge | Refusal::DiskUnavailable) => {
-                    ReasonCode::QuotaExceeded
-                }
+                Outcome::Refused(
+                    Refusal::TooLarge | Refusal::DiskUnavailable | Refusal::RetainedFull,
+                ) => ReasonCode::QuotaExceeded,
                 Outcome::Refused(Refusal::Damaged) => ReasonCode::ImplementationSpecificError,
                 Outcome::Unknown => ReasonCode::UnspecifiedError,
             };

@@ -189,9 +189,7 @@ impl Protocol for Connection {
             Some(session) if header.packet_type() == PacketType::Publish => {
                 codec::Publish::decode(header, body, session.version)
                     .map_err(Violation::from)
-                    .and_then(|publish| {
-                        session.inbound.accept(&publish, frame, session.version, scratch)
-                    })
+                    .and_then(|publish| session.inbound.accept(&publish, frame, scratch))
             }
             Some(session) => {
                 let packet = Packet::decode(header, body, session.version).map_err(Violation::from);

@@ -130,6 +130,10 @@ impl Outbound {
         }
         let mut head = EncodedHead(&mut buffer[start..]);
         head.set_flags(qos, retain);
+        // MQTT-3.3.2-6: a retained message has aged since it came.
+        if let Some(expiry) = expires_at.filter(|_| version.is_v5()) {
+            head.set_expiry(mapping::seconds_left(expiry, now.wall));
+        }
         if must_wait {
             let kept = Kept {
                 head: waiting.into(),

@@ -5,9 +5,9 @@ use std::num::NonZeroU32;
 use super::Session;
 use super::inbound::STREAM_PREFIX;
 use crate::codec::mqtt::{
-    PacketId, Properties, ReasonCode, SubAck, Subscribe, UnsubAck, Unsubscribe,
+    PacketId, Properties, ReasonCode, RetainHandling, SubAck, Subscribe, UnsubAck, Unsubscribe,
 };
-use crate::engine::{Channel, Grant, Request, Token};
+use crate::engine::{Channel, Grant, Request, SendRetained, Token};
 use crate::message::topic;
 use crate::protocol::Context;
 
@@ -31,6 +31,14 @@ fn refusal(filter: &str) -> Option<ReasonCode> {
     }
 }
 
+fn when(handling: RetainHandling) -> SendRetained {
+    match handling {
+        RetainHandling::Always => SendRetained::Always,
+        RetainHandling::IfNew => SendRetained::IfNew,
+        RetainHandling::Never => SendRetained::Never,
+    }
+}
+
 impl Session {
     pub(super) fn subscribe(&mut self, subscribe: &Subscribe<'_>, cx: &mut Context<'_>) {
         let properties = subscribe.properties;
@@ -42,8 +50,14 @@ impl Session {
             refusal(subscription.filter).unwrap_or_else(|| {
                 let no_local = options.no_local || self.is_bridge;
                 let retain_as_published = options.retain_as_published || self.is_bridge;
-                let grant =
-                    Grant { qos: options.qos, no_local, retain_as_published, meta, identifier };
+                let grant = Grant {
+                    qos: options.qos,
+                    no_local,
+                    retain_as_published,
+                    meta,
+                    identifier,
+                    retained: when(options.retain_handling),
+                };
                 filters.push((subscription.filter.to_owned(), grant));
                 ReasonCode::granted(options.qos)
             })

@@ -3,6 +3,7 @@
 pub mod amqp;
 pub mod kafka;
 pub mod mqtt;
+pub mod retained;
 
 use std::time::Duration;
 

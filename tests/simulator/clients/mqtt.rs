@@ -10,13 +10,24 @@ use crate::history::{Fate, History, Id, Inbox, Route};
 
 const IN_FLIGHT: usize = 20;
 
-fn connect(name: &str, version: Version, properties: &[u8], scene: &mut Scene<'_>) {
+pub fn connect(name: &str, version: Version, properties: &[u8], scene: &mut Scene<'_>) {
     let connect = Connect {
         keep_alive: 0,
         properties: Properties::from_encoded(properties),
         ..Connect::new(version, name)
     };
     connect.encode(&mut scene.out).unwrap();
+}
+
+pub fn subscribe(filters: &[&str], scene: &mut Scene<'_>) {
+    let options = SubscribeOptions { qos: Qos::AtLeastOnce, ..Default::default() };
+    let filters: Vec<_> = filters.iter().map(|filter| Subscription { filter, options }).collect();
+    let subscribe = Subscribe {
+        packet_id: PacketId::FIRST,
+        properties: Properties::EMPTY,
+        filters: filters[..].into(),
+    };
+    subscribe.encode(Version::V5, &mut scene.out).unwrap();
 }
 
 pub struct Publisher {
@@ -140,15 +151,7 @@ impl Behaviour for Subscriber {
         let mut properties = Vec::new();
         Property::ReceiveMaximum(self.receive_maximum).encode(&mut properties).unwrap();
         connect(&self.name, Version::V5, &properties, scene);
-        let options = SubscribeOptions { qos: Qos::AtLeastOnce, ..Default::default() };
-        let filters: Vec<_> =
-            self.filters.iter().map(|filter| Subscription { filter, options }).collect();
-        let subscribe = Subscribe {
-            packet_id: PacketId::FIRST,
-            properties: Properties::EMPTY,
-            filters: filters[..].into(),
-        };
-        subscribe.encode(Version::V5, &mut scene.out).unwrap();
+        subscribe(self.filters, scene);
     }
 
     fn receive(&mut self, input: &[u8], scene: &mut Scene<'_>) -> Result<Option<usize>, Reconnect> {

@@ -72,7 +72,7 @@ fn connack_says_what_is_not_offered() {
     assert_eq!(offered.session_expiry_interval(), Some(0));
     assert_eq!(
         (offered.retain_available(), offered.shared_subscription_available()),
-        (Some(false), Some(false))
+        (None, Some(false))
     );
     assert_eq!(offered.maximum_packet_size(), Some(16 << 20));
     let (_, other) = Mqtt::connect_with(world, Connect::new(Version::V5, ""));
@@ -83,8 +83,6 @@ fn connack_says_what_is_not_offered() {
 
     client.send_subscribe(world, "$share/g/t", options(AtMostOnce), Properties::EMPTY);
     assert_eq!(client.suback(world), ReasonCode::SharedSubscriptionsNotSupported);
-    client.send(world, Packet::Publish(Publish { topic: "t", retain: true, ..Default::default() }));
-    client.expect_close(world, Some(ReasonCode::RetainNotSupported));
 }
 
 #[test]

@@ -3,6 +3,7 @@
 mod connecting;
 mod delivering;
 mod overload;
+mod retained;
 
 use tercet::unstable::codec::mqtt::Qos::{AtLeastOnce, AtMostOnce, ExactlyOnce};
 

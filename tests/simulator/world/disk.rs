@@ -317,6 +317,16 @@ impl Disk {
         safe.clone_from(seen);
     }
 
+    pub fn put(&mut self, file: FileName, bytes: Vec<u8>) {
+        self.inodes.push(Inode { seen: bytes.clone(), safe: bytes });
+        for change in
+            [Change::MakeDirectory(file.directory()), Change::Link(file, self.inodes.len() - 1)]
+        {
+            self.seen.apply(change);
+            self.safe.apply(change);
+        }
+    }
+
     pub fn delete(&mut self, file: FileName) {
         self.seen.apply(Change::Unlink(file));
         self.safe.apply(Change::Unlink(file));

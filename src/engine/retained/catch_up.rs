@@ -1,0 +1,251 @@
+//! Gives a new subscription the retained messages that match it, at the subscriber's own pace.
+//!
+//! The subscription is live first. Every other core then confirms that the retained messages which
+//! it published before have reached their owners, and only then are the owners read. So each value
+//! is either read or delivered live, and one that is read never follows a live one for its topic.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::rc::Rc;
+
+use super::Page;
+use crate::engine::barrier::{Barrier, Barriers};
+use crate::engine::routing::Subscriber;
+use crate::engine::{Channel, ConnectionId, Consumers, Engine, Grant, Note};
+use crate::mesh::{Core, CoreSet, Slot};
+use crate::message::topic::has_wildcard;
+use crate::message::{Delivery, Message};
+
+/// The work that all catching up on a core may do in one turn.
+const TURN_BUDGET: usize = 1 << 20;
+const MESSAGE_COST: usize = 256;
+
+#[derive(Debug)]
+struct Scan {
+    serial: u64,
+    filter: Rc<str>,
+    grant: Grant,
+    /// It may begin once this has passed.
+    settled: Barrier,
+    /// The owner being read, its latest page, and the owners still to read.
+    owner: Option<Core>,
+    page: Page,
+    owners: CoreSet,
+    is_page_awaited: bool,
+}
+
+#[derive(Debug, Default)]
+struct CatchUp {
+    /// One for each new subscription. They run one after another.
+    scans: VecDeque<Scan>,
+    /// Topics whose retained value has come live, each with the last scan that had begun by then.
+    superseded: BTreeMap<Box<str>, u64>,
+}
+
+#[derive(Debug)]
+pub(in crate::engine) struct CatchUps {
+    by_subscriber: BTreeMap<Subscriber, CatchUp>,
+    scans_made: u64,
+    /// Those that wait for no page. They may wait for their barrier, or for room.
+    ready: BTreeSet<Subscriber>,
+    /// The turn's budget ran out here.
+    resume_at: Option<Subscriber>,
+    /// Passed once the other cores' earlier retained messages are with their owners.
+    pub settlements: Barriers,
+    /// Whether this core has sent a retained message since `sent`, which is behind all earlier ones.
+    pub has_sent: bool,
+    sent: Barrier,
+    /// Other cores' settlements, each to be confirmed once a barrier of ours has passed.
+    to_confirm: VecDeque<(Barrier, Core, Barrier)>,
+}
+
+impl CatchUps {
+    pub fn new(cores: usize) -> Self {
+        Self {
+            by_subscriber: BTreeMap::new(),
+            scans_made: 0,
+            ready: BTreeSet::new(),
+            resume_at: None,
+            settlements: Barriers::new(cores),
+            has_sent: false,
+            sent: Barrier::default(),
+            to_confirm: VecDeque::new(),
+        }
+    }
+
+    pub fn has_work(&self) -> bool {
+        self.resume_at.is_some()
+    }
+
+    /// The subscriber was just given a live message that replaces the retained value of `topic`.
+    pub fn supersede(&mut self, subscriber: Subscriber, topic: &str) {
+        if let Some(catch_up) = self.by_subscriber.get_mut(&subscriber) {
+            catch_up.superseded.insert(topic.into(), self.scans_made);
+        }
+    }
+
+    pub fn cancel(&mut self, subscriber: Subscriber, filter: &str) {
+        if let Some(catch_up) = self.by_subscriber.get_mut(&subscriber) {
+            catch_up.scans.retain(|scan| *scan.filter != *filter);
+            self.ready.insert(subscriber);
+            self.resume_at.get_or_insert(subscriber);
+        }
+    }
+
+    pub fn cancel_all(&mut self, connection: ConnectionId) {
+        let [first, last] =
+            [0, u32::MAX].map(|channel| Subscriber { connection, channel: Channel(channel) });
+        self.by_subscriber.extract_if(first..=last, |_, _| true).for_each(drop);
+    }
+
+    pub fn take_page(&mut self, subscriber: Subscriber, serial: u64, page: Page) {
+        let scan =
+            self.by_subscriber.get_mut(&subscriber).and_then(|catch_up| catch_up.scans.front_mut());
+        if let Some(scan) = scan.filter(|scan| scan.serial == serial) {
+            (scan.page, scan.is_page_awaited) = (page, false);
+            self.ready.insert(subscriber);
+        }
+    }
+}
+
+impl Engine {
+    pub(in crate::engine) fn begin_catch_up(
+        &mut self,
+        subscriber: Subscriber,
+        filter: Rc<str>,
+        grant: Grant,
+    ) {
+        let mut owners = CoreSet::default();
+        if has_wildcard(&filter) {
+            self.placement.all().for_each(|core| owners.set(core, true));
+        } else {
+            owners.set(self.placement.owner(Slot::of_name(&filter)), true);
+        }
+        let catch_ups = &mut self.catch_ups;
+        catch_ups.scans_made += 1;
+        catch_ups.by_subscriber.entry(subscriber).or_default().scans.push_back(Scan {
+            serial: catch_ups.scans_made,
+            filter,
+            // MQTT-3.3.1-9: it is sent with the retain flag, whatever the subscription says.
+            grant: Grant { retain_as_published: true, ..grant },
+            settled: catch_ups.settlements.next(),
+            owner: None,
+            page: Page::default(),
+            owners,
+            is_page_awaited: false,
+        });
+        catch_ups.ready.insert(subscriber);
+        catch_ups.resume_at.get_or_insert(subscriber);
+    }
+
+    pub(in crate::engine) fn settle_for(&mut self, core: Core, settlement: Barrier) {
+        if std::mem::take(&mut self.catch_ups.has_sent) {
+            self.catch_ups.sent = self.barriers.next();
+        }
+        self.catch_ups.to_confirm.push_back((self.catch_ups.sent, core, settlement));
+    }
+
+    pub(in crate::engine) fn run_catch_ups(&mut self, consumers: &mut impl Consumers) {
+        while let Some((_, core, settlement)) =
+            self.catch_ups.to_confirm.pop_front_if(|(own, ..)| self.barriers.has_passed(*own))
+        {
+            self.post.send(core, Note::RetainedSettled(settlement));
+        }
+        let resume_at = self.catch_ups.resume_at.take();
+        if self.catch_ups.ready.is_empty() {
+            return;
+        }
+        let mut ready: Vec<_> = self.catch_ups.ready.iter().copied().collect();
+        let first = ready.partition_point(|subscriber| Some(*subscriber) < resume_at);
+        ready.rotate_left(first);
+        let budget = self.work + TURN_BUDGET;
+        for (index, subscriber) in ready.iter().enumerate() {
+            if !self.catch_up(*subscriber, budget, consumers) {
+                self.catch_ups.ready.remove(subscriber);
+            }
+            if self.work >= budget {
+                self.catch_ups.resume_at = Some(ready[(index + 1) % ready.len()]);
+                return;
+            }
+        }
+    }
+
+    /// Returns whether the subscriber stays among those that are ready.
+    fn catch_up(
+        &mut self,
+        subscriber: Subscriber,
+        budget: usize,
+        consumers: &mut impl Consumers,
+    ) -> bool {
+        let Some(mut catch_up) = self.catch_ups.by_subscriber.remove(&subscriber) else {
+            return false;
+        };
+        // Half of the level at which it would slow its publishers.
+        let room = self.limits.subscriber_queue / 2;
+        while let Some(scan) = catch_up.scans.front_mut() {
+            let may_go_on = !scan.is_page_awaited
+                && self.catch_ups.settlements.has_passed(scan.settled)
+                && self.work < budget
+                && consumers.queued(subscriber) < room;
+            if !may_go_on {
+                let is_ready = !scan.is_page_awaited;
+                self.catch_ups.by_subscriber.insert(subscriber, catch_up);
+                return is_ready;
+            }
+            if let Some((topic, retained)) = scan.page.messages.pop_front() {
+                if catch_up.superseded.get(&topic[..]).is_none_or(|serial| *serial < scan.serial) {
+                    self.deliver_retained(
+                        subscriber,
+                        scan.grant,
+                        retained.message(&topic),
+                        consumers,
+                    );
+                }
+                self.work += MESSAGE_COST;
+            } else if !self.turn_page(subscriber, scan) {
+                catch_up.scans.pop_front();
+            }
+        }
+        false
+    }
+
+    /// Gets or asks for the scan's next page. Returns `false` if it has read every owner.
+    fn turn_page(&mut self, subscriber: Subscriber, scan: &mut Scan) -> bool {
+        let from = scan.page.next.take().unwrap_or_else(|| {
+            scan.owner = scan.owners.pop();
+            String::new()
+        });
+        self.work += MESSAGE_COST;
+        match scan.owner {
+            None => return false,
+            Some(owner) if owner == self.placement.here() => {
+                scan.page = self.retained_page(&scan.filter, from)
+            }
+            Some(owner) => {
+                let (serial, filter) = (scan.serial, scan.filter[..].into());
+                self.post.send(owner, Note::ReadRetained { subscriber, serial, filter, from });
+                scan.is_page_awaited = true;
+            }
+        }
+        true
+    }
+
+    fn deliver_retained(
+        &mut self,
+        subscriber: Subscriber,
+        grant: Grant,
+        message: Message<'_>,
+        consumers: &mut impl Consumers,
+    ) {
+        if grant.no_local && self.sessions.holder(message.publisher) == Some(subscriber.connection)
+        {
+            return;
+        }
+        self.work += message.payload.len();
+        self.with_workspace(|engine, workspace| {
+            let mut delivery = Delivery::new(&message, engine.describe, &mut workspace.encodings);
+            if consumers.deliver(subscriber, &[grant], &mut delivery) {
+                engine.counters.delivered += 1;
+            }
+        });
+    }
+}

@@ -1,0 +1,276 @@
+//! The retained messages of the topics that this core owns. Values live in the store's table, and
+//! only the topics are kept here, in order, for filters to walk.
+
+use std::collections::{BTreeSet, VecDeque};
+use std::ops::Bound;
+
+use serde::{Deserialize, Serialize};
+
+use crate::config::SyncMode;
+use crate::engine::pressure::Publisher;
+use crate::engine::ticket::TicketId;
+use crate::engine::{Engine, Note, Refusal};
+use crate::log::{Change, Kind, Sequence, StorageError, Store, Stored, Urgency};
+use crate::mesh::{Core, CoreSet, Slot};
+use crate::message::topic::overlap;
+use crate::message::{Message, MessageId, Origin, Qos};
+use crate::time::Timestamp;
+
+/// What a topic takes in memory beside its own bytes, twice, and its value's.
+const ENTRY_COST: usize = 128;
+/// A page ends after this many bytes, or this many topics looked at.
+const PAGE_BYTES: usize = 128 << 10;
+const PAGE_STEPS: usize = 1024;
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(super) struct Retained {
+    qos: u8,
+    origin: Origin,
+    id: MessageId,
+    received: Timestamp,
+    publisher: String,
+    #[serde(with = "serde_bytes")]
+    native: Vec<u8>,
+    #[serde(with = "serde_bytes")]
+    payload: Vec<u8>,
+}
+
+impl Stored for Retained {
+    const KIND: Kind = Kind::Retained;
+    type Id = String;
+
+    fn slot(topic: &String) -> Slot {
+        Slot::of_name(topic)
+    }
+}
+
+impl Retained {
+    fn of(message: &Message<'_>) -> Self {
+        let Message { origin, id, received, .. } = *message;
+        let (publisher, native) = (message.publisher.into(), message.native.into());
+        Self {
+            qos: message.qos as u8,
+            origin,
+            id,
+            received,
+            publisher,
+            native,
+            payload: message.payload.to_vec(),
+        }
+    }
+
+    pub fn message<'a>(&'a self, topic: &'a str) -> Message<'a> {
+        let Self { origin, id, received, .. } = *self;
+        Message {
+            topic,
+            payload: self.payload[..].into(),
+            qos: Qos::from_u8(self.qos).unwrap_or_default(),
+            retain: true,
+            id,
+            received,
+            publisher: &self.publisher,
+            origin,
+            native: &self.native,
+        }
+    }
+}
+
+/// Some of one core's retained messages that match a filter.
+#[derive(Debug, Default)]
+pub struct Page {
+    pub(super) messages: VecDeque<(String, Retained)>,
+    /// The topic that the next page starts at, if there may be more.
+    pub(super) next: Option<String>,
+}
+
+#[derive(Debug, Default)]
+pub(in crate::engine) struct Shelf {
+    topics: BTreeSet<String>,
+    bytes: usize,
+    /// Publishers that wait for a commit, in the order of the commits.
+    waiters: VecDeque<(Sequence, Core, TicketId)>,
+    /// Cores whose share of the limit is used up.
+    pub full: CoreSet,
+}
+
+fn cost(store: &Store, topic: &String) -> usize {
+    store.table().len_of::<Retained>(topic).map_or(0, |len| ENTRY_COST + 2 * topic.len() + len)
+}
+
+impl Shelf {
+    pub fn restore(store: &Store) -> Result<Self, StorageError> {
+        let topics: BTreeSet<_> = store.table().ids::<Retained>()?.into_iter().collect();
+        Ok(Self {
+            bytes: topics.iter().map(|topic| cost(store, topic)).sum(),
+            topics,
+            ..Self::default()
+        })
+    }
+
+    pub fn len(&self) -> usize {
+        self.topics.len()
+    }
+}
+
+/// The least topic after `topic` that may match `filter`, or `None` if no later one can. It skips
+/// whole branches, so that `+/x` costs one step for each first level, however much lies under it.
+fn next_candidate(filter: &str, topic: &str) -> Option<String> {
+    let following = || Some(format!("{topic}\0"));
+    let (mut wanted, mut start) = (filter.split('/'), 0);
+    for level in topic.split('/') {
+        let parent = &topic[..start];
+        // '0' is the character after '/'.
+        let past_parent = || parent.strip_suffix('/').map(|parent| format!("{parent}0"));
+        match wanted.next() {
+            Some("#") => break,
+            Some(wanted) if wanted == "+" || wanted == level => {}
+            None => return past_parent(),
+            Some(wanted) => {
+                let (itself, children) =
+                    (format!("{parent}{wanted}"), format!("{parent}{wanted}/"));
+                return [itself, children]
+                    .into_iter()
+                    .find(|next| **next > *topic)
+                    .or_else(past_parent);
+            }
+        }
+        start += level.len() + 1;
+    }
+    following()
+}
+
+impl Engine {
+    /// Why the owner of a message's topic would not retain it. Clearing a topic needs no room.
+    pub(in crate::engine) fn refusal_to_retain(
+        &self,
+        message: &Message<'_>,
+        owner: Core,
+    ) -> Option<Refusal> {
+        if self.unavailable.contains(owner) {
+            return Some(Refusal::DiskUnavailable);
+        }
+        (self.shelf.full.contains(owner) && !message.payload.is_empty())
+            .then_some(Refusal::RetainedFull)
+    }
+
+    /// Never refuses: the publisher's core has admitted the message.
+    pub(in crate::engine) fn retain(
+        &mut self,
+        message: &Message<'_>,
+        ticket: Option<TicketId>,
+        from: (Core, Publisher),
+    ) {
+        let topic = message.topic.to_owned();
+        // MQTT-3.3.1-6: an empty payload clears the topic.
+        let change = match message.payload.is_empty() {
+            true => Change::delete::<Retained>(&topic),
+            false => Change::put(&topic, &Retained::of(message)),
+        };
+        let is_awaited = ticket.is_some() && self.sync == SyncMode::Always;
+        self.shelf.bytes -= cost(&self.store, &topic);
+        let sequence =
+            self.store.change(change, if is_awaited { Urgency::Now } else { Urgency::Interval });
+        self.shelf.bytes += cost(&self.store, &topic);
+        if message.payload.is_empty() {
+            self.shelf.topics.remove(&topic);
+        } else {
+            self.shelf.topics.insert(topic);
+        }
+        self.work += ENTRY_COST + message.payload.len();
+        self.slow_if_behind(from);
+        match ticket {
+            Some(ticket) if is_awaited => self.shelf.waiters.push_back((sequence, from.0, ticket)),
+            Some(ticket) => self.settle_tickets([(from.0, ticket)], true),
+            None => {}
+        }
+        self.announce_shelf();
+    }
+
+    pub(in crate::engine) fn announce_shelf(&mut self) {
+        let here = self.placement.here();
+        let is_full = self.shelf.bytes >= self.limits.retained / self.placement.cores();
+        if is_full != self.shelf.full.contains(here) {
+            self.shelf.full.set(here, is_full);
+            self.tell_others(|| Note::RetainedFull(is_full));
+        }
+    }
+
+    /// Answers those whose commit is synced, and while a write is failing all the others too.
+    pub(in crate::engine) fn acknowledge_retained(&mut self) {
+        if self.shelf.waiters.is_empty() {
+            return;
+        }
+        let (mut waiters, committed) =
+            (std::mem::take(&mut self.shelf.waiters), self.store.committed());
+        let synced = waiters.partition_point(|(sequence, ..)| *sequence <= committed);
+        self.settle_tickets(waiters.drain(..synced).map(|(_, core, ticket)| (core, ticket)), true);
+        if self.store.is_stalled() {
+            self.settle_tickets(waiters.drain(..).map(|(_, core, ticket)| (core, ticket)), false);
+        }
+        self.shelf.waiters = waiters;
+    }
+
+    pub(in crate::engine) fn retained_page(&mut self, filter: &str, from: String) -> Page {
+        let (mut page, mut bytes) = (Page { next: Some(from), ..Page::default() }, 0);
+        for _ in 0..PAGE_STEPS {
+            let Some(from) = page.next.take_if(|_| bytes < PAGE_BYTES) else { break };
+            let later = (Bound::Included(&from), Bound::Unbounded);
+            let Some(topic) = self.shelf.topics.range::<String, _>(later).next() else { break };
+            if overlap(filter, topic) {
+                bytes += cost(&self.store, topic);
+                page.messages.extend(
+                    self.store.table().get::<Retained>(topic).map(|value| (topic.clone(), value)),
+                );
+            }
+            page.next = next_candidate(filter, topic);
+            self.work += ENTRY_COST;
+        }
+        self.work += bytes;
+        page
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::message::topic::check_filter;
+
+    /// The topics that a walk finds, and the steps that it takes.
+    fn walk(filter: &str, topics: &BTreeSet<String>) -> (Vec<String>, usize) {
+        let (mut found, mut steps, mut next) = (Vec::new(), 0, Some(String::new()));
+        while let Some(topic) = next.and_then(|from| topics.range(from..).next()) {
+            found.extend(overlap(filter, topic).then(|| topic.clone()));
+            (steps, next) = (steps + 1, next_candidate(filter, topic));
+        }
+        (found, steps)
+    }
+
+    #[test]
+    fn skipping_never_passes_a_match() {
+        let mut random = fastrand::Rng::with_seed(3);
+        // These sort on both sides of '/'.
+        let names = ["a", "a-", "a0", "ab", "b", "", "$s", "+", "#"];
+        let mut path = |names: &[&str]| {
+            let levels: Vec<_> =
+                (0..random.usize(1..5)).map(|_| *random.choice(names).unwrap()).collect();
+            levels.join("/")
+        };
+        let topics: BTreeSet<_> = (0..600).map(|_| path(&names[..7])).collect();
+        for filter in (0..1000).map(|_| path(&names)).filter(|filter| check_filter(filter).is_ok())
+        {
+            let matching: Vec<_> =
+                topics.iter().filter(|topic| overlap(&filter, topic)).cloned().collect();
+            assert_eq!(walk(&filter, &topics).0, matching, "{filter}");
+        }
+    }
+
+    #[test]
+    fn a_narrow_filter_takes_few_steps_among_many_topics() {
+        let topics = (0..10_000).map(|n| format!("site{}/device{n}/state", n % 3)).collect();
+        for filter in ["+/device77/#", "site2/device77/state", "site2/device77/+"] {
+            let (found, steps) = walk(filter, &topics);
+            assert_eq!(found, ["site2/device77/state"]);
+            assert!(steps < 20, "{filter} took {steps} steps");
+        }
+    }
+}
