@@ -3,11 +3,12 @@
 import errno
 import os
 import shutil
+import socket
 import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
-from contextlib import closing
+from contextlib import ExitStack, closing
 from pathlib import Path
 
 import pytest
@@ -111,3 +112,20 @@ def test_an_ordinary_user_carries_traffic_under_the_usual_limits(
     log = capfd.readouterr().err
     assert ("shards will share CPUs" in log) == (cores > len(os.sched_getaffinity(0))), log
     assert " ERROR " not in log, log
+
+
+def test_idle_sockets_cannot_take_the_descriptors_that_storage_needs(
+    public_binary: Path, data_dir: Path
+) -> None:
+    with closing(Broker(public_binary, data_dir, 2, limited(8192, 256))) as broker:
+        broker.create_stream("wide", "wide/#", partitions=8)
+        with closing(MqttClient(broker.mqtt)) as publisher, ExitStack() as idle:
+            address = (broker.mqtt.host, broker.mqtt.port)
+            sockets = [idle.enter_context(socket.create_connection(address)) for _ in range(300)]
+            sockets[-1].settimeout(5)
+            assert sockets[-1].recv(1) == b"", "a connection past the limit is closed at once"
+            # Each is large enough to need a segment file of its partition.
+            for index in range(16):
+                publisher.send(Message(f"wide/{index}", bytes(300_000)))
+        assert len(list(data_dir.glob("segments/*"))) >= 4
+        broker.stop()

@@ -1,4 +1,4 @@
-//! Bytes that changed, and files that went, while the broker was off.
+//! Bytes that changed, and files that went, behind the broker's back.
 
 use tercet::unstable::buffer::BLOCK;
 use tercet::unstable::log::commit::HEADER_LEN;
@@ -184,4 +184,18 @@ fn a_segment_with_uncommitted_bytes_at_its_end_is_never_written_again() {
     assert!(world.disk.read(open) == before);
     let expected = [sized(0..5, LARGE), sized(5..8, SMALL), sized(8..10, LARGE)].concat();
     assert_eq!(world.records(T0).unwrap(), expected);
+}
+
+#[test]
+fn a_segment_deleted_under_a_running_broker_takes_only_its_partition_out_of_service() {
+    let mut world = serving(1, &[]);
+    fill(&mut world, T0, 0..1, LARGE);
+    let [segment] = files_in(&world, Directory::Segments)[..] else { panic!("not one segment") };
+    world.disk.delete(segment);
+    // This one is taken before the loss is known, and is kept in a new segment.
+    fill(&mut world, T0, 1..2, LARGE);
+    assert_eq!(world.append(T0, &sized(2..3, LARGE)), Err(KafkaStorageError));
+    fill(&mut world, T1, 0..40, LARGE);
+    assert_eq!(world.records(T1).unwrap(), sized(0..40, LARGE));
+    assert_eq!(world.status()[0].damaged_partitions, 1);
 }
