@@ -19,6 +19,9 @@ use crate::log::{FileName, FileOp, FileOutput, FileResult, OpId};
 
 /// The most that one read or write asks for.
 const LARGEST_TRANSFER: usize = 1 << 30;
+/// Space is reserved only where this many times as much is free. On a nearly full disk, one core's
+/// reservation would take what the others need to write at all.
+const ROOM_TO_RESERVE: u64 = 128;
 /// Messages are their owners' business alone.
 const FILE_MODE: u32 = 0o640;
 const DIRECTORY_MODE: u32 = 0o750;
@@ -70,7 +73,12 @@ impl Files {
         }
     }
 
-    pub fn start(&mut self, id: OpId, op: FileOp, ring: &mut Ring) {
+    pub fn start(&mut self, id: OpId, mut op: FileOp, ring: &mut Ring) {
+        if let FileOp::Create { reserve: reserve @ 1.., .. } = &mut op
+            && !matches!(self.directory.space(), Ok(FileOutput::Space { free, .. }) if free / ROOM_TO_RESERVE >= *reserve)
+        {
+            *reserve = 0;
+        }
         let (mut file, mut paths) = (None, [CString::default(), CString::default()]);
         match &op {
             // Neither has a ring operation. One runs only in recovery; the other does no I/O.
