@@ -9,8 +9,8 @@ use crate::config::{Config, Limits};
 use crate::log::Sizes;
 use crate::mesh::MAX_CORES;
 use crate::message::Origin;
-use crate::runtime::{self, Control, DataDirectory, Shards, StartError};
-use crate::shard::Settings;
+use crate::runtime::{self, Control, DataDirectory, Service, Shards, StartError};
+use crate::shard::{Settings, Transport};
 
 /// Why a broker could not start, or stopped. It displays as one line, with the fix if there is one.
 #[derive(Debug, thiserror::Error)]
@@ -22,6 +22,7 @@ pub struct Error(#[from] StartError);
 #[non_exhaustive]
 pub struct Addresses {
     pub mqtt: Option<SocketAddr>,
+    pub mqtt_ws: Option<SocketAddr>,
     pub kafka: Option<SocketAddr>,
     pub amqp: Option<SocketAddr>,
     pub http: Option<SocketAddr>,
@@ -57,13 +58,22 @@ impl Broker {
         let bind = |name, address: Option<SocketAddr>| {
             address.map(|address| runtime::listen(name, address)).transpose()
         };
-        let listeners =
-            [bind("mqtt", config.mqtt)?, bind("kafka", config.kafka)?, bind("amqp", config.amqp)?];
+        let mut listeners = Vec::new();
+        let mut serve = |name, address, protocol, transport| {
+            let Some(socket) = bind(name, address)? else { return Ok::<_, StartError>(None) };
+            let bound = socket.local_addr().ok();
+            listeners.push(Service { protocol, transport, socket });
+            Ok(bound)
+        };
+        let websocket = Transport::WebSocket(config.mqtt_ws_origins.into());
+        let mqtt = serve("mqtt", config.mqtt, Origin::Mqtt, Transport::Plain)?;
+        let mqtt_ws = serve("mqtt-ws", config.mqtt_ws, Origin::Mqtt, websocket)?;
+        let kafka = serve("kafka", config.kafka, Origin::Kafka, Transport::Plain)?;
+        let amqp = serve("amqp", config.amqp, Origin::Amqp, Transport::Plain)?;
         let http = bind("http", config.http)?;
-        let [mqtt, kafka, amqp] =
-            listeners.each_ref().map(|listener| listener.as_ref()?.local_addr().ok());
         let addresses = Addresses {
             mqtt,
+            mqtt_ws,
             kafka,
             amqp,
             http: http.as_ref().and_then(|http| http.local_addr().ok()),
@@ -78,9 +88,6 @@ impl Broker {
             kafka_advertised: config.kafka_advertised,
             seed: random_seed(),
         };
-        let listeners = Origin::ALL.into_iter().zip(listeners);
-        let listeners =
-            listeners.filter_map(|(protocol, listener)| Some((protocol, listener?))).collect();
         let shards = Shards::start(settings, directory, listeners)?;
         let admin = http.map(|http| Admin::start(http, shards.control().clone())).transpose();
         Ok(Self {

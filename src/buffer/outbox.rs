@@ -33,21 +33,25 @@ impl Outbox {
         self.spliced.is_empty().then_some(&self.encoded)
     }
 
-    /// Its non-empty parts in the order that they are sent, without the first `skip` bytes.
-    pub fn parts(&self, mut skip: usize) -> impl Iterator<Item = &[u8]> {
+    /// Encoded and shared bytes by turns, in the order that they are sent. Some may be empty.
+    pub fn pieces(&self) -> impl Iterator<Item = Slice<'_>> {
         let mut from = 0;
         let last = self.spliced.last().map_or(0, |(at, _)| *at);
         self.spliced
             .iter()
             .flat_map(move |(at, shared)| {
-                [&self.encoded[std::mem::replace(&mut from, *at)..*at], &shared[..]]
+                [self.encoded[std::mem::replace(&mut from, *at)..*at].into(), shared.into()]
             })
-            .chain([&self.encoded[last..]])
-            .filter_map(move |part| {
-                let skipped = skip.min(part.len());
-                skip -= skipped;
-                (skipped < part.len()).then(|| &part[skipped..])
-            })
+            .chain([self.encoded[last..].into()])
+    }
+
+    /// Its non-empty parts in the order that they are sent, without the first `skip` bytes.
+    pub fn parts(&self, mut skip: usize) -> impl Iterator<Item = &[u8]> {
+        self.pieces().map(Slice::bytes).filter_map(move |part| {
+            let skipped = skip.min(part.len());
+            skip -= skipped;
+            (skipped < part.len()).then(|| &part[skipped..])
+        })
     }
 
     pub fn recycle(self, pool: &mut Pool) {

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use tercet::{Broker, Config, SyncMode};
+use tercet::{Broker, Config, SyncMode, WebOrigin};
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::address::{Listener, host_and_port};
@@ -23,6 +23,12 @@ pub struct Serve {
     /// Where to listen for MQTT; `off` disables a listener, and port 0 picks one
     #[arg(long, value_name = "ADDR", default_value_t = Listener(Config::default().mqtt))]
     mqtt: Listener,
+    /// Where to listen for MQTT over WebSocket
+    #[arg(long, value_name = "ADDR", default_value_t = Listener(Config::default().mqtt_ws))]
+    mqtt_ws: Listener,
+    /// Web pages that may use it, besides those on loopback: an origin, a host or `*`; repeatable
+    #[arg(long, value_name = "ORIGIN")]
+    mqtt_ws_origin: Vec<WebOrigin>,
     /// Where to listen for Kafka
     #[arg(long, value_name = "ADDR", default_value_t = Listener(Config::default().kafka))]
     kafka: Listener,
@@ -73,6 +79,7 @@ impl Serve {
         (config.data_dir, config.cores) = (self.data_dir, self.cores);
         (config.mqtt, config.kafka, config.amqp, config.http) =
             (self.mqtt.0, self.kafka.0, self.amqp.0, self.http.0);
+        (config.mqtt_ws, config.mqtt_ws_origins) = (self.mqtt_ws.0, self.mqtt_ws_origin);
         config.kafka_advertised = self.kafka_advertised;
         (config.sync, config.sync_interval) = (self.sync, self.sync_interval);
         config
@@ -91,6 +98,7 @@ fn announce(broker: &Broker) -> io::Result<()> {
     let (addresses, mut out) = (broker.addresses(), io::stdout().lock());
     let listeners = [
         ("mqtt", addresses.mqtt),
+        ("mqtt-ws", addresses.mqtt_ws),
         ("kafka", addresses.kafka),
         ("amqp", addresses.amqp),
         ("http", addresses.http),

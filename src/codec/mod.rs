@@ -6,3 +6,5 @@ pub mod amqp;
 #[cfg(feature = "broker")]
 pub mod kafka;
 pub mod mqtt;
+#[cfg(feature = "broker")]
+pub mod websocket;

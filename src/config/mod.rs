@@ -1,6 +1,7 @@
 //! What a broker is told when it starts, and the limits that it keeps to.
 
 mod limits;
+mod web_origin;
 
 use std::fmt;
 use std::net::{Ipv4Addr, SocketAddr};
@@ -10,6 +11,7 @@ use std::str::FromStr;
 use std::time::Duration;
 
 pub use limits::Limits;
+pub use web_origin::WebOrigin;
 
 /// The settings of one broker. Start from [`Config::default`] and change what differs.
 #[derive(Clone, Debug)]
@@ -23,6 +25,10 @@ pub struct Config {
     pub kafka: Option<SocketAddr>,
     pub amqp: Option<SocketAddr>,
     pub http: Option<SocketAddr>,
+    /// MQTT over WebSocket. It is off by default.
+    pub mqtt_ws: Option<SocketAddr>,
+    /// The web pages that may use `mqtt_ws`, besides those served from loopback.
+    pub mqtt_ws_origins: Vec<WebOrigin>,
     /// The host and port that Kafka clients are told to use. `None` is the address they reached.
     pub kafka_advertised: Option<(String, u16)>,
     /// When messages are acknowledged, for streams that do not say.
@@ -41,6 +47,8 @@ impl Default for Config {
             kafka: loopback(9092),
             amqp: loopback(5672),
             http: loopback(8383),
+            mqtt_ws: None,
+            mqtt_ws_origins: Vec::new(),
             kafka_advertised: None,
             sync: SyncMode::Always,
             sync_interval: Duration::from_millis(100),

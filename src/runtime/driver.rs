@@ -1,6 +1,5 @@
 //! One core's loop: gather what is ready, run the shard's turn, submit what it asked for, sleep.
 
-use std::net::TcpListener;
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 use std::time::Duration;
@@ -17,10 +16,9 @@ use super::files::Files;
 use super::kernel::{Allowance, cpu_set};
 use super::ring::{Ring, Tag};
 use super::sockets::{Sockets, take_stream};
-use super::{DataDirectory, StartError};
+use super::{DataDirectory, Service, StartError};
 use crate::log::{Priority, Submission};
 use crate::mesh::{Core, Port};
-use crate::message::Origin;
 use crate::shard::{Command, Envelope, Phase, Settings, Shard};
 use crate::time::{Instant, earliest};
 
@@ -44,7 +42,7 @@ pub(super) struct Own {
     pub core: Core,
     pub port: Port<Envelope>,
     pub commands: Receiver<Command>,
-    pub listeners: Vec<(Origin, TcpListener)>,
+    pub listeners: Vec<Service>,
 }
 
 struct Driver<'a> {

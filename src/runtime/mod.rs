@@ -22,5 +22,5 @@ mod threads;
 pub use directory::DataDirectory;
 pub use error::StartError;
 pub use kernel::allowed_cpus;
-pub use sockets::listen;
+pub use sockets::{Service, listen};
 pub use threads::{Control, Shards};

@@ -15,7 +15,7 @@ use super::ring::{Ring, Tag, result_of};
 use crate::buffer::Outbox;
 use crate::engine::ConnectionId;
 use crate::message::Origin;
-use crate::shard::{Handle, NetOp, Server, Socket};
+use crate::shard::{Handle, NetOp, Server, Socket, Transport};
 use crate::time::Instant;
 
 /// The kernel lowers it to `net.core.somaxconn`.
@@ -50,9 +50,15 @@ impl Handle for TcpStream {
     }
 }
 
+/// A listening socket, and what its clients speak.
+pub struct Service {
+    pub protocol: Origin,
+    pub transport: Transport,
+    pub socket: TcpListener,
+}
+
 struct Listener {
-    protocol: Origin,
-    socket: TcpListener,
+    service: Service,
     /// When to start accepting, if it is not.
     start_at: Option<Instant>,
     is_failing: bool,
@@ -85,13 +91,9 @@ pub(super) struct Sockets {
 }
 
 impl Sockets {
-    pub fn new(ring: &Ring, listeners: Vec<(Origin, TcpListener)>, limit: u64) -> io::Result<Self> {
-        let listener = |(protocol, socket)| Listener {
-            protocol,
-            socket,
-            start_at: Some(Instant(0)),
-            is_failing: false,
-        };
+    pub fn new(ring: &Ring, listeners: Vec<Service>, limit: u64) -> io::Result<Self> {
+        let listener =
+            |service| Listener { service, start_at: Some(Instant(0)), is_failing: false };
         Ok(Self {
             listeners: listeners.into_iter().map(listener).collect(),
             limit,
@@ -106,7 +108,7 @@ impl Sockets {
     pub fn accept(&mut self, ring: &mut Ring, now: Instant) -> Option<Instant> {
         for (number, listener) in self.listeners.iter_mut().enumerate() {
             if listener.start_at.take_if(|due| *due <= now).is_some() {
-                let accept = opcode::AcceptMulti::new(Fd(listener.socket.as_raw_fd()))
+                let accept = opcode::AcceptMulti::new(Fd(listener.service.socket.as_raw_fd()))
                     .flags(libc::SOCK_CLOEXEC);
                 // SAFETY: it points to no memory.
                 unsafe { ring.push(accept.build(), Tag::Accept(number)) };
@@ -138,7 +140,8 @@ impl Sockets {
                 if let (Ok(local), Ok(peer)) = (stream.local_addr(), stream.peer_addr()) {
                     server.accept(Socket {
                         handle: Box::new(stream),
-                        protocol: listener.protocol,
+                        protocol: listener.service.protocol,
+                        layer: listener.service.transport.layer(),
                         local,
                         peer,
                     });
@@ -147,7 +150,7 @@ impl Sockets {
             Err(error) if !was_failing => {
                 tracing::warn!(
                     "cannot accept {} connections for now: {error}",
-                    listener.protocol.name()
+                    listener.service.protocol.name()
                 );
             }
             Err(_) => {}

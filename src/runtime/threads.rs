@@ -1,6 +1,5 @@
 //! Starts a thread for each shard, and stops them all when one is told to or fails.
 
-use std::net::TcpListener;
 use std::panic::{self, AssertUnwindSafe};
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
@@ -11,9 +10,8 @@ use super::clock::Clock;
 use super::doorbell::Doorbell;
 use super::driver::{self, Own, Shared};
 use super::kernel::{Allowance, allowed_cpus, release_free_memory};
-use super::{DataDirectory, StartError};
+use super::{DataDirectory, Service, StartError};
 use crate::mesh::{self, Core};
-use crate::message::Origin;
 use crate::shard::{Command, Settings};
 
 const COMMANDS_QUEUED: usize = 1024;
@@ -58,7 +56,7 @@ impl Shards {
     pub fn start(
         settings: Settings,
         directory: DataDirectory,
-        mut listeners: Vec<(Origin, TcpListener)>,
+        mut listeners: Vec<Service>,
     ) -> Result<Self, StartError> {
         let cores = settings.cores;
         let doorbells: Result<Arc<[_]>, _> = (0..cores).map(|_| Doorbell::new()).collect();

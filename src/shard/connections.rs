@@ -10,6 +10,7 @@ use crate::buffer::{Outbox, Pool};
 use crate::engine::routing::Subscriber;
 use crate::engine::stream::Catalog;
 use crate::engine::{ConnectionId, Consumers, Grant, Request, Token};
+use crate::mesh::Core;
 use crate::message::{Delivery, Origin};
 use crate::protocol::{Context, Environment, Protocol, amqp, kafka, mqtt};
 use crate::time::{Instant, Now};
@@ -33,11 +34,19 @@ pub(super) enum Life {
     Lingering(Instant),
 }
 
+/// A move to another core, with the bytes that go along.
+pub(super) struct Departure {
+    pub core: Core,
+    pub unread: Vec<u8>,
+}
+
 pub(super) struct Connection {
     pub generation: u32,
     pub protocol: Box<dyn Protocol>,
     pub socket: Socket,
     pub life: Life,
+    /// It waits for a send of the socket's layer to end. The socket is not read meanwhile.
+    pub departure: Option<Box<Departure>>,
     pub inbound: Inbound,
     pub receiving: Receiving,
     /// Nothing more will come.
@@ -62,6 +71,11 @@ pub(super) struct Connection {
 impl Connection {
     pub fn unsent(&self) -> usize {
         self.outbox.len() + self.sending.unwrap_or(0)
+    }
+
+    /// Nothing more will come for the protocol, though the socket itself may still be open.
+    pub fn has_input_ended(&self) -> bool {
+        self.is_peer_done || self.socket.layer.as_ref().is_some_and(|layer| layer.has_ended())
     }
 }
 
@@ -105,6 +119,7 @@ impl Connections {
             },
             socket,
             life: Life::Open,
+            departure: None,
             inbound: Inbound::default(),
             receiving: Receiving::No,
             is_peer_done: false,

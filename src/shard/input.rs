@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 
-use super::connections::{Connection, Life, Receiving};
+use super::connections::{Connection, Departure, Life, Receiving};
 use super::inbound::Wait;
 use super::{Envelope, Server};
 use crate::buffer::{SHARE_FROM, Slice};
@@ -30,10 +30,32 @@ impl Connection {
 
 impl Server {
     /// `bytes` need last only for this call.
-    pub fn received(&mut self, id: ConnectionId, mut bytes: &[u8]) {
+    pub fn received(&mut self, id: ConnectionId, bytes: &[u8]) {
         let now = self.connections.now.instant;
         let Some(connection) = self.connections.touch(id) else { return };
+        if connection.socket.layer.is_some() {
+            return self.received_through_layer(id, bytes);
+        }
         connection.last_heard = now;
+        self.handle_bytes(id, bytes);
+    }
+
+    fn received_through_layer(&mut self, id: ConnectionId, wire: &[u8]) {
+        let now = self.connections.now.instant;
+        let Some((connection, pool)) = self.connections.with_pool(id) else { return };
+        let Some(layer) = &mut connection.socket.layer else { return };
+        let mut plain = pool.take();
+        layer.unwrap(wire, &mut plain);
+        // A layer's own traffic does not count toward a protocol's keep-alive.
+        if !plain.is_empty() {
+            connection.last_heard = now;
+        }
+        self.handle_bytes(id, &plain);
+        self.connections.pool.give(plain);
+    }
+
+    /// Takes the next of the protocol's own bytes.
+    pub(super) fn handle_bytes(&mut self, id: ConnectionId, mut bytes: &[u8]) {
         while !bytes.is_empty() {
             let Some((connection, pool)) = self.connections.with_pool(id) else { return };
             let inbound = &mut connection.inbound;
@@ -187,7 +209,14 @@ impl Server {
     fn move_socket(&mut self, id: ConnectionId, core: Core, rest: &[u8]) {
         let Some(connection) = self.connections.get(id) else { return };
         debug_assert_eq!(connection.receiving, Receiving::No);
-        let unread = [connection.inbound.bytes(), rest].concat();
+        let departure = Departure { core, unread: [connection.inbound.bytes(), rest].concat() };
+        match connection.sending {
+            Some(_) => connection.departure = Some(Box::new(departure)),
+            None => self.depart(id, departure),
+        }
+    }
+
+    pub(super) fn depart(&mut self, id: ConnectionId, Departure { core, unread }: Departure) {
         let socket = self.connections.remove(id);
         self.moves.push((core, Envelope::Socket(Box::new((socket, unread)))));
     }

@@ -11,6 +11,7 @@ mod input;
 mod output;
 mod server;
 mod socket;
+mod transport;
 
 use std::collections::VecDeque;
 use std::time::Duration;
@@ -18,6 +19,7 @@ use std::time::Duration;
 pub use command::{Answer, Command, CoreStatus};
 pub use server::Server;
 pub use socket::{Handle, NetOp, Socket};
+pub use transport::{Layer, Transport};
 
 use crate::config::{Limits, SyncMode};
 use crate::engine::Note;
@@ -43,7 +45,7 @@ pub struct Settings {
 pub enum Envelope {
     Recovery(RecoveryNote),
     Engine(Note),
-    /// A socket that moves, with the bytes that were read from it.
+    /// A socket that moves, with the bytes for its protocol that were read from it.
     Socket(Box<(Socket, Vec<u8>)>),
 }
 

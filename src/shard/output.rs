@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
-use super::connections::{Life, Receiving};
+use super::connections::{Connection, Life, Receiving};
 use super::inbound::{Inbound, Wait};
 use super::input::publish_for;
 use super::{NetOp, Server};
-use crate::buffer::Outbox;
+use crate::buffer::{Outbox, Pool};
 use crate::engine::ConnectionId;
 use crate::protocol::{Cause, Hangup};
 use crate::time::earliest;
@@ -77,14 +77,17 @@ impl Server {
         }
         let is_silent =
             connection.protocol.client().is_none() && connection.opened + greeting_time <= now;
-        let is_finished = connection.is_peer_done
+        let is_finished = connection.has_input_ended()
+            && connection.departure.is_none()
             && (connection.inbound.wait != Wait::Turn
                 || connection.last_heard + ORPHAN_TIME <= now);
         // Deliveries stop short of this, so only answers that are never read can reach it.
         let is_overflowing = connection.unsent() > most_unsent;
         self.call(id, |protocol, cx| protocol.flush(cx));
         if is_finished {
-            self.close(id, Cause::Gone);
+            let fault =
+                self.connections.get(id).and_then(|found| found.socket.layer.as_ref()?.fault());
+            self.hang_up(id, fault.map_or(Hangup::Goodbye, Hangup::fault));
         } else if is_silent {
             self.close(id, Cause::Silent);
         } else if is_overflowing {
@@ -99,11 +102,10 @@ impl Server {
         connection.is_touched = false;
         let socket = connection.socket.handle.number();
 
-        if connection.is_broken || connection.outbox.is_empty() {
-            std::mem::take(&mut connection.outbox).recycle(pool);
-        } else if connection.sending.is_none() {
-            let outbox = std::mem::take(&mut connection.outbox);
-            connection.sending = Some(outbox.len());
+        if let Some(departure) = connection.departure.take_if(|_| connection.sending.is_none()) {
+            return self.depart(id, *departure);
+        }
+        if let Some(outbox) = connection.next_send(pool) {
             self.net.push_back(NetOp::Send { connection: id, socket, outbox });
         }
 
@@ -115,7 +117,8 @@ impl Server {
                     .client()
                     .is_none()
                     .then(|| connection.opened + greeting_time);
-                let orphan = connection.is_peer_done.then(|| connection.last_heard + ORPHAN_TIME);
+                let orphan =
+                    connection.has_input_ended().then(|| connection.last_heard + ORPHAN_TIME);
                 earliest(earliest(greeting, orphan), connection.protocol.deadline())
             }
             Life::Draining(until) | Life::Lingering(until)
@@ -140,7 +143,7 @@ impl Server {
             self.runnable.push(id);
         }
         let is_full = is_waiting && connection.inbound.len() >= UNHANDLED;
-        let wants_bytes = !connection.is_peer_done && !is_full;
+        let wants_bytes = !connection.is_peer_done && !is_full && connection.departure.is_none();
         match connection.receiving {
             Receiving::No if wants_bytes => {
                 connection.receiving = Receiving::Queued;
@@ -184,6 +187,10 @@ impl Server {
             + if self.is_stopping { SHUTDOWN_TIME } else { DRAIN_TIME };
         let Some(connection) = self.connections.touch(id) else { return };
         (connection.life, connection.inbound) = (Life::Draining(until), Inbound::default());
+        connection.departure = None;
+        if let Some(layer) = &mut connection.socket.layer {
+            layer.close(cause);
+        }
         self.engine.disconnect(id, connection.protocol.client().map_or("", |client| client));
         if let Some(will) = will {
             publish_for(id, &will, &mut self.engine, &mut self.connections);
@@ -200,6 +207,23 @@ impl Server {
             let client = connection.protocol.client().map_or("", |client| client);
             tracing::info!(%protocol, %peer, ?client, "a connection {}", printable(what));
         }
+    }
+}
+
+impl Connection {
+    /// Takes what there is to send, unless a send is in flight.
+    #[inline]
+    fn next_send(&mut self, pool: &mut Pool) -> Option<Outbox> {
+        if let (Some(layer), None) = (&mut self.socket.layer, self.sending) {
+            self.outbox = layer.wrap(std::mem::take(&mut self.outbox), pool);
+        }
+        if self.is_broken || self.outbox.is_empty() {
+            std::mem::take(&mut self.outbox).recycle(pool);
+        } else if self.sending.is_none() {
+            self.sending = Some(self.outbox.len());
+            return Some(std::mem::take(&mut self.outbox));
+        }
+        None
     }
 }
 

@@ -106,7 +106,7 @@ impl Server {
     pub(super) fn adopt(&mut self, socket: Socket, unread: &[u8]) {
         if !self.is_stopping {
             let id = self.connections.insert(socket);
-            self.received(id, unread);
+            self.handle_bytes(id, unread);
         }
     }
 

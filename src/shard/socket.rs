@@ -3,6 +3,7 @@
 use std::fmt::Debug;
 use std::net::SocketAddr;
 
+use super::Layer;
 use crate::buffer::Outbox;
 use crate::engine::ConnectionId;
 use crate::message::Origin;
@@ -17,12 +18,13 @@ pub struct Socket {
     pub handle: Box<dyn Handle>,
     /// The protocol of the listener that accepted it.
     pub protocol: Origin,
+    pub layer: Option<Box<dyn Layer>>,
     pub local: SocketAddr,
     pub peer: SocketAddr,
 }
 
-/// A socket has at most one receive and one send in flight. A layer that encrypts or frames the
-/// bytes belongs between these operations and a connection's inbound buffer and outbox.
+/// A socket has at most one receive and one send in flight. Its [`Layer`], if it has one, stands
+/// between these operations and the connection's inbound buffer and outbox.
 #[derive(Debug)]
 pub enum NetOp {
     /// A continuous receive goes on until it is stopped or fails, and a socket cannot move to

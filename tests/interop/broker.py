@@ -8,7 +8,7 @@ from pathlib import Path
 
 from clients import TIMEOUT, Address
 
-LISTENERS = ("mqtt", "kafka", "amqp", "http")
+LISTENERS = ("mqtt", "kafka", "amqp", "http", "mqtt-ws")
 
 
 def serve_command(binary: Path, data_dir: Path, cores: int) -> list[str]:
@@ -26,25 +26,35 @@ class Broker:
     kafka: Address
     amqp: Address
     http: Address
+    mqtt_ws: Address
 
     def __init__(
-        self, binary: Path, data_dir: Path, cores: int = 2, launcher: Sequence[str] = ()
+        self,
+        binary: Path,
+        data_dir: Path,
+        cores: int = 2,
+        launcher: Sequence[str] = (),
+        flags: Sequence[str] = (),
     ) -> None:
         self.cores = cores
         self._launcher = launcher
+        self._flags = flags
         self._binary = binary
         self._data_dir = data_dir
         self._start()
 
     def _start(self) -> None:
         command = [*self._launcher, *serve_command(self._binary, self._data_dir, self.cores)]
+        command += self._flags
         # The log goes to our own stderr, which pytest shows when a test fails.
         self._process = subprocess.Popen(command, stdout=subprocess.PIPE, text=True)
         watchdog = threading.Timer(TIMEOUT, self._process.kill)
         watchdog.start()
         try:
             addresses = self._read_addresses()
-            self.mqtt, self.kafka, self.amqp, self.http = (addresses[name] for name in LISTENERS)
+            self.mqtt, self.kafka, self.amqp, self.http, self.mqtt_ws = (
+                addresses[name] for name in LISTENERS
+            )
         except BaseException:
             self._end(signal.SIGKILL)
             raise

@@ -12,4 +12,5 @@ mod seeds;
 mod storage;
 #[path = "../support/mod.rs"]
 mod support;
+mod websocket;
 mod world;

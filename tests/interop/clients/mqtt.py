@@ -2,7 +2,7 @@
 
 import subprocess
 from queue import Queue
-from typing import Any
+from typing import Any, Literal
 
 from paho.mqtt.client import Client, MQTTMessage
 from paho.mqtt.enums import CallbackAPIVersion, MQTTProtocolVersion
@@ -17,12 +17,22 @@ V5 = MQTTProtocolVersion.MQTTv5
 
 
 class MqttClient:
-    def __init__(self, address: Address, version: MQTTProtocolVersion = V5) -> None:
+    def __init__(
+        self,
+        address: Address,
+        version: MQTTProtocolVersion = V5,
+        transport: Literal["tcp", "websockets"] = "tcp",
+    ) -> None:
         self._version = version
         self._replies: Queue[ReasonCode] = Queue()
         self._messages: Queue[MQTTMessage] = Queue()
         # A reconnect would hide a connection that the broker dropped.
-        client = Client(CallbackAPIVersion.VERSION2, protocol=version, reconnect_on_failure=False)
+        client = Client(
+            CallbackAPIVersion.VERSION2,
+            protocol=version,
+            transport=transport,
+            reconnect_on_failure=False,
+        )
         client.on_connect = lambda _client, _data, _flags, code, _props: self._replies.put(code)
         client.on_publish = lambda _client, _data, _id, code, _props: self._replies.put(code)
         client.on_subscribe = lambda _client, _data, _id, codes, _props: self._replies.put(codes[0])

@@ -2,3 +2,4 @@
 
 mod kafka;
 pub mod mqtt;
+pub mod websocket;

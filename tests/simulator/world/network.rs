@@ -9,7 +9,7 @@ use tercet::unstable::buffer::Outbox;
 use tercet::unstable::engine::ConnectionId;
 use tercet::unstable::mesh::Core;
 use tercet::unstable::message::Origin;
-use tercet::unstable::shard::{Handle, NetOp, Server, Socket};
+use tercet::unstable::shard::{Handle, NetOp, Server, Socket, Transport};
 
 /// The client's end of a socket.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -46,7 +46,7 @@ struct Send {
 
 struct Pipe {
     /// Until it is accepted.
-    waiting: Option<Origin>,
+    waiting: Option<(Origin, Transport)>,
     to_broker: VecDeque<u8>,
     to_client: Vec<u8>,
     is_client_done: bool,
@@ -86,9 +86,13 @@ impl Network {
     }
 
     pub fn connect(&mut self, protocol: Origin) -> Wire {
+        self.connect_over(protocol, Transport::Plain)
+    }
+
+    pub fn connect_over(&mut self, protocol: Origin, transport: Transport) -> Wire {
         self.made += 1;
         let pipe = Pipe {
-            waiting: Some(protocol),
+            waiting: Some((protocol, transport)),
             to_broker: VecDeque::new(),
             to_client: Vec::new(),
             is_client_done: false,
@@ -168,11 +172,13 @@ impl Network {
             _ => most.min(self.largest_part),
         };
         for (wire, pipe) in &mut self.pipes {
-            if let Some(protocol) = pipe.waiting.take_if(|_| core == Core(0) && is_serving) {
+            if let Some((protocol, transport)) =
+                pipe.waiting.take_if(|_| core == Core(0) && is_serving)
+            {
                 let handle = Box::new(BrokerEnd(*wire, pipe.is_broker_done.clone()));
                 let (local, peer) =
                     (([127, 0, 0, 1], 9092).into(), ([127, 0, 0, 1], wire.0 as u16).into());
-                server.accept(Socket { handle, protocol, local, peer });
+                server.accept(Socket { handle, protocol, layer: transport.layer(), local, peer });
             }
             if pipe.can_receive(core) {
                 let Receive { connection, is_continuous, is_cancelled, .. } =
