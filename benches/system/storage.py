@@ -89,7 +89,7 @@ def forget_cached(directory: Path) -> None:
 
 
 def wait_for_quiet() -> None:
-    """A hypervisor goes on writing after its guest has synced, and takes the guest's CPUs for it."""
+    """A hypervisor may go on writing after a sync, and take its guest's CPUs to do so."""
 
     def stolen() -> str:
         return Path("/proc/stat").read_text().split()[8]
