@@ -19,6 +19,10 @@ use crate::log::{FileName, FileOp, FileOutput, FileResult, OpId};
 
 /// The most that one read or write asks for.
 const LARGEST_TRANSFER: usize = 1 << 30;
+/// Only recovery reads this much at once. Glibc maps a buffer past 32 MiB and returns it when it is
+/// freed; smaller ones would teach it to keep their memory. Room that is not used takes none.
+const WHOLE_JOURNAL: usize = 4 << 20;
+const ALWAYS_MAPPED: usize = 33 << 20;
 /// Space is reserved only where this many times as much is free. On a nearly full disk, one core's
 /// reservation would take what the others need to write at all.
 const ROOM_TO_RESERVE: u64 = 128;
@@ -206,7 +210,8 @@ impl Job {
             }
             (FileOp::Read { position, len, .. }, Some(fd)) => {
                 let done = self.read.len();
-                self.read.reserve_exact(len - done);
+                let capacity = if *len >= WHOLE_JOURNAL { ALWAYS_MAPPED.max(*len) } else { *len };
+                self.read.reserve_exact(capacity - done);
                 let room = self.read.spare_capacity_mut().as_mut_ptr().cast();
                 opcode::Read::new(fd, room, (len - done).min(LARGEST_TRANSFER) as u32)
                     .offset(position + done as u64)
