@@ -1,5 +1,6 @@
 //! MQTT through the wire, on several cores.
 
+mod conformance;
 mod connecting;
 mod delivering;
 mod overload;

@@ -9,11 +9,11 @@ use tercet::unstable::message::Origin;
 use crate::world::{Wire, World};
 
 /// Ample for anything that the broker was going to do at once.
-const MOMENT: Duration = Duration::from_millis(50);
+pub const MOMENT: Duration = Duration::from_millis(50);
 
 pub struct Mqtt {
     pub wire: Wire,
-    version: Version,
+    pub version: Version,
     input: Vec<u8>,
     next_id: PacketId,
 }
@@ -34,6 +34,12 @@ pub fn options(qos: Qos) -> SubscribeOptions {
     SubscribeOptions { qos, ..Default::default() }
 }
 
+/// A request to resume a session that outlasts its connection, in MQTT 5 by `seconds`.
+pub fn lasting(version: Version, id: &str, seconds: u32) -> Connect<'_> {
+    let properties = properties(&[Property::SessionExpiryInterval(seconds)]);
+    Connect { clean_start: false, properties, ..Connect::new(version, id) }
+}
+
 impl Mqtt {
     /// A socket on which nothing has been sent.
     pub fn open(world: &mut World, version: Version) -> Self {
@@ -52,13 +58,33 @@ impl Mqtt {
         (client, answer)
     }
 
+    /// A client that is accepted, and is told `session_present`.
+    #[track_caller]
+    pub fn accepted(world: &mut World, connect: Connect<'_>, session_present: bool) -> Self {
+        let (client, answer) = Self::connect_with(world, connect);
+        assert_eq!((answer.reason, answer.session_present), (ReasonCode::Success, session_present));
+        client
+    }
+
     /// An MQTT 5 client with no keep-alive, on `core`.
     pub fn on(world: &mut World, core: u8, stem: &str) -> Self {
-        let connect =
-            Connect { keep_alive: 0, ..Connect::new(Version::V5, id_on(world, core, stem)) };
-        let (client, answer) = Self::connect_with(world, connect);
-        assert_eq!(answer.reason, ReasonCode::Success);
-        client
+        Self::speaking(world, Version::V5, core, stem)
+    }
+
+    pub fn speaking(world: &mut World, version: Version, core: u8, stem: &str) -> Self {
+        Self::accepted(world, Connect::new(version, id_on(world, core, stem)), false)
+    }
+
+    /// Closes the socket with no DISCONNECT, and lets the broker notice.
+    pub fn vanish(self, world: &mut World) {
+        world.network.close(self.wire);
+        world.run_for(MOMENT);
+    }
+
+    #[track_caller]
+    pub fn disconnect(mut self, world: &mut World) {
+        self.send(world, Packet::Disconnect(Disconnect::new(ReasonCode::Success)));
+        self.expect_close(world, None);
     }
 
     pub fn send(&mut self, world: &mut World, packet: Packet<'_>) {
@@ -80,6 +106,67 @@ impl Mqtt {
             world,
             Packet::Publish(Publish { qos, topic, packet_id, payload, ..Default::default() }),
         );
+    }
+
+    /// Gives the message a packet id, and sees its whole exchange through.
+    #[track_caller]
+    pub fn hand_over(&mut self, world: &mut World, publish: Publish<'_>) {
+        let packet_id = (publish.qos != Qos::AtMostOnce).then(|| self.take_id());
+        self.send(world, Packet::Publish(Publish { packet_id, ..publish }));
+        let Some(id) = packet_id else { return world.run_for(MOMENT) };
+        let ack = match (publish.qos, self.next(world)) {
+            (Qos::AtLeastOnce, Packet::PubAck(ack)) | (Qos::ExactlyOnce, Packet::PubRec(ack)) => {
+                ack
+            }
+            other => panic!("expected an acknowledgement, and got {other:?}"),
+        };
+        assert!(ack.packet_id == id && !ack.reason.is_error(), "{ack:?}");
+        if publish.qos == Qos::ExactlyOnce {
+            let done = Ack::new(id, ReasonCode::Success);
+            self.send(world, Packet::PubRel(done));
+            assert_eq!(self.next(world), Packet::PubComp(done));
+        }
+    }
+
+    /// Every message until the broker falls silent, each acknowledged in full.
+    #[track_caller]
+    pub fn take_all(&mut self, world: &mut World) -> Vec<Publish<'static>> {
+        let mut messages = Vec::new();
+        while let Some(packet) = self.poll(world).or_else(|| {
+            world.run_for(MOMENT);
+            self.poll(world)
+        }) {
+            match packet {
+                Packet::Publish(publish) => {
+                    messages.push(publish);
+                    self.acknowledge(world, &publish);
+                }
+                Packet::PubRel(ack) => self.send(world, Packet::PubComp(ack)),
+                other => panic!("expected PUBLISH, and got {other:?}"),
+            }
+        }
+        assert!(self.is_open(world), "the connection was closed");
+        messages
+    }
+
+    /// Sends the PUBACK or PUBREC that `publish` asks for, if any.
+    pub fn acknowledge(&mut self, world: &mut World, publish: &Publish<'_>) {
+        match (publish.qos, publish.packet_id.map(|id| Ack::new(id, ReasonCode::Success))) {
+            (Qos::AtLeastOnce, Some(ack)) => self.send(world, Packet::PubAck(ack)),
+            (Qos::ExactlyOnce, Some(ack)) => self.send(world, Packet::PubRec(ack)),
+            _ => {}
+        }
+    }
+
+    /// The reasons in the UNSUBACK.
+    #[track_caller]
+    pub fn unsubscribe(&mut self, world: &mut World, filters: &[&str]) -> Vec<ReasonCode> {
+        let (packet_id, properties) = (self.take_id(), Properties::EMPTY);
+        let unsubscribe = Unsubscribe { packet_id, properties, filters: filters.into() };
+        self.send(world, Packet::Unsubscribe(unsubscribe));
+        let Packet::UnsubAck(answer) = self.next(world) else { panic!("no UNSUBACK") };
+        assert_eq!(answer.packet_id, packet_id);
+        answer.reasons.iter().collect()
     }
 
     pub fn send_subscribe(
@@ -108,12 +195,16 @@ impl Mqtt {
         assert_eq!(self.suback(world), ReasonCode::granted(qos));
     }
 
-    /// A packet that has come already.
-    pub fn poll(&mut self, world: &mut World) -> Option<Packet<'static>> {
+    /// The bytes of a packet that has come already.
+    pub fn poll_bytes(&mut self, world: &mut World) -> Option<&'static [u8]> {
         world.network.read(self.wire, &mut self.input);
         let (_, len) = Packet::parse(&self.input, self.version).unwrap()?;
-        let bytes = self.input.drain(..len).collect::<Vec<_>>().leak();
-        Packet::parse(bytes, self.version).unwrap().map(|(packet, _)| packet)
+        Some(self.input.drain(..len).collect::<Vec<_>>().leak())
+    }
+
+    /// A packet that has come already.
+    pub fn poll(&mut self, world: &mut World) -> Option<Packet<'static>> {
+        Packet::parse(self.poll_bytes(world)?, self.version).unwrap().map(|(packet, _)| packet)
     }
 
     #[track_caller]
@@ -158,10 +249,14 @@ impl Mqtt {
     #[track_caller]
     pub fn expect_close(&mut self, world: &mut World, reason: Option<ReasonCode>) {
         world.run_until("the close", |world| !self.is_open(world));
-        assert_eq!(
-            self.poll(world),
-            reason.map(|reason| Packet::Disconnect(Disconnect::new(reason)))
-        );
+        let told = self.poll(world).map(|packet| match packet {
+            Packet::Disconnect(disconnect) => {
+                assert_eq!(disconnect.properties.session_expiry_interval(), None);
+                disconnect.reason
+            }
+            other => panic!("expected the close, and got {other:?}"),
+        });
+        assert_eq!(told, reason);
         assert_eq!(self.input, b"");
     }
 }
