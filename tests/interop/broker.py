@@ -11,9 +11,10 @@ from clients import TIMEOUT, Address
 LISTENERS = ("mqtt", "kafka", "amqp", "http", "mqtt-ws")
 
 
-def serve_command(binary: Path, data_dir: Path, cores: int) -> list[str]:
+def serve_command(binary: Path, data_dir: Path, cores: int, mqtt_port: int = 0) -> list[str]:
     command = [str(binary), "serve", f"--data-dir={data_dir}", f"--cores={cores}"]
-    return command + [f"--{name}=127.0.0.1:0" for name in LISTENERS]
+    ports = dict.fromkeys(LISTENERS, 0) | {"mqtt": mqtt_port}
+    return command + [f"--{name}=127.0.0.1:{port}" for name, port in ports.items()]
 
 
 class Broker:
@@ -43,9 +44,9 @@ class Broker:
         self._data_dir = data_dir
         self._start()
 
-    def _start(self) -> None:
-        command = [*self._launcher, *serve_command(self._binary, self._data_dir, self.cores)]
-        command += self._flags
+    def _start(self, mqtt_port: int = 0) -> None:
+        serve = serve_command(self._binary, self._data_dir, self.cores, mqtt_port)
+        command = [*self._launcher, *serve, *self._flags]
         # The log goes to our own stderr, which pytest shows when a test fails.
         self._process = subprocess.Popen(command, stdout=subprocess.PIPE, text=True)
         watchdog = threading.Timer(TIMEOUT, self._process.kill)
@@ -82,11 +83,11 @@ class Broker:
             raise
         return self._process.returncode
 
-    def kill_and_restart(self) -> None:
+    def kill_and_restart(self, same_mqtt_port: bool = False) -> None:
         """`kill -9`, and a new start on the same data."""
         status = self._end(signal.SIGKILL)
         assert status == -signal.SIGKILL, f"the broker had already ended with status {status}"
-        self._start()
+        self._start(self.mqtt.port if same_mqtt_port else 0)
 
     def stop(self) -> None:
         """Stops the broker, and fails unless it ran until now and ended cleanly."""

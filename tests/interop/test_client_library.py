@@ -1,9 +1,7 @@
 """The client library against Mosquitto, through `tercet pub` and `tercet sub`."""
 
-import getpass
 import json
 import os
-import shutil
 import signal
 import socket
 import subprocess
@@ -16,6 +14,7 @@ from typing import IO
 import pytest
 
 from clients import TIMEOUT
+from mosquitto import free_address, mosquitto_command
 
 Process = subprocess.Popen[str]
 PROTOCOLS = pytest.mark.parametrize("protocol", ["--protocol=3.1.1", "--protocol=5"])
@@ -57,15 +56,9 @@ class Bench:
         return finish(self.spawn(*command))
 
     def start_mosquitto(self, *settings: str, anonymous: bool = True) -> Process:
-        # To Mosquitto, port 0 means a Unix socket.
-        if not self.port:
-            with socket.create_server(("127.0.0.1", 0)) as probe:
-                self.port = probe.getsockname()[1]
-        lines = [f"user {getpass.getuser()}", f"allow_anonymous {str(anonymous).lower()}"]
-        lines += [f"listener {self.port} 127.0.0.1", *settings]
-        (self.directory / "mosquitto.conf").write_text("\n".join(lines) + "\n")
-        binary = shutil.which("mosquitto") or "/usr/sbin/mosquitto"
-        process = self.spawn(binary, "-c", "mosquitto.conf")
+        self.port = self.port or free_address().port
+        lines = "\n".join([f"allow_anonymous {str(anonymous).lower()}", *settings])
+        process = self.spawn(*mosquitto_command(self.directory, self.port, lines))
         read_until(process.stderr, " running")
         return process
 

@@ -1,4 +1,4 @@
-"""Paho and MQTT.js over WebSocket, MQTT.js over TCP, and the origins that are let in."""
+"""Paho and MQTT.js over WebSocket, and the origins that are let in."""
 
 import random
 from contextlib import closing
@@ -8,8 +8,8 @@ import pytest
 
 from broker import Broker
 from clients import TIMEOUT, Message
+from clients.device import MQTT_JS_WEBSOCKET, Device, Publish
 from clients.mqtt import V5, V311, MqttClient
-from clients.mqtt_js import MqttJsRelay
 
 # Each form of a frame's length, and payloads that the broker copies and that it shares.
 PAYLOADS = [random.Random(size).randbytes(size) for size in (0, 5, 200, 20_000, 300_000)]
@@ -34,13 +34,13 @@ def test_paho_over_websocket_talks_with_paho_over_tcp(broker, own, version):
 
 
 @pytest.mark.parametrize("level", [4, 5])
-@pytest.mark.parametrize("scheme", ["mqtt", "ws"])
-def test_mqtt_js_receives_and_publishes(broker, own, scheme, level):
-    address = broker.mqtt_ws if scheme == "ws" else broker.mqtt
-    own(MqttJsRelay(f"{scheme}://{address}", level, "asked", "answered"))
-    paho = own(MqttClient(broker.mqtt))
-    paho.subscribe("answered", qos=2)
-    expect_payloads(paho, "asked", paho, "answered")
+def test_mqtt_js_over_websocket_carries_frames_of_every_length_form(broker, own, level):
+    web = own(Device(MQTT_JS_WEBSOCKET, broker.mqtt_ws, level, "web"))
+    web.subscribe("echo")
+    for payload in PAYLOADS:
+        message = Publish("echo", payload.hex())
+        web.publish(message)
+        assert web.receive() == message
 
 
 def handshake_status(broker, origin):
