@@ -81,7 +81,7 @@ impl Broker {
 
         let settings = Settings {
             cores,
-            limits: Limits::default(),
+            limits: Limits { mqtt_keep_alive: config.mqtt_max_keep_alive, ..Limits::default() },
             sizes: Sizes::default(),
             sync: config.sync,
             sync_interval: config.sync_interval,

@@ -1,7 +1,7 @@
 //! `tercet serve`: runs a broker until SIGINT or SIGTERM.
 
 use std::io::{self, Write};
-use std::num::NonZeroUsize;
+use std::num::{NonZeroU16, NonZeroUsize};
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -29,6 +29,9 @@ pub struct Serve {
     /// Web pages that may use it, besides those on loopback: an origin, a host or `*`; repeatable
     #[arg(long, value_name = "ORIGIN")]
     mqtt_ws_origin: Vec<WebOrigin>,
+    /// The longest keep-alive: MQTT 5 clients are held to it, and older ones past it are refused
+    #[arg(long, value_name = "SECONDS")]
+    mqtt_max_keep_alive: Option<NonZeroU16>,
     /// Where to listen for Kafka
     #[arg(long, value_name = "ADDR", default_value_t = Listener(Config::default().kafka))]
     kafka: Listener,
@@ -80,6 +83,7 @@ impl Serve {
         (config.mqtt, config.kafka, config.amqp, config.http) =
             (self.mqtt.0, self.kafka.0, self.amqp.0, self.http.0);
         (config.mqtt_ws, config.mqtt_ws_origins) = (self.mqtt_ws.0, self.mqtt_ws_origin);
+        config.mqtt_max_keep_alive = self.mqtt_max_keep_alive;
         config.kafka_advertised = self.kafka_advertised;
         (config.sync, config.sync_interval) = (self.sync, self.sync_interval);
         config

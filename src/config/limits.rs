@@ -1,5 +1,6 @@
 //! The bounds on sizes and queues above the log. Tests shrink them to reach the edges quickly.
 
+use std::num::NonZeroU16;
 use std::time::Duration;
 
 #[derive(Clone, Debug)]
@@ -18,6 +19,10 @@ pub struct Limits {
     pub subscriptions: usize,
     /// Levels of all of one connection's filters together.
     pub filter_levels: usize,
+    /// Stream readers of one connection. Together they may read as many partitions as can exist.
+    pub readers: usize,
+    /// The longest keep-alive of an MQTT client, in seconds.
+    pub mqtt_keep_alive: Option<NonZeroU16>,
     /// Memory that retained messages take. Each core has an equal share.
     pub retained: usize,
     /// Partitions of all streams together.
@@ -48,6 +53,8 @@ impl Default for Limits {
             inflated_batch: 128 << 20,
             subscriptions: 10_000,
             filter_levels: 160_000,
+            readers: 100,
+            mqtt_keep_alive: None,
             retained: 1 << 30,
             partitions: 100_000,
             subscriber_queue: 1 << 20,

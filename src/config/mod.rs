@@ -5,7 +5,7 @@ mod web_origin;
 
 use std::fmt;
 use std::net::{Ipv4Addr, SocketAddr};
-use std::num::NonZeroUsize;
+use std::num::{NonZeroU16, NonZeroUsize};
 use std::path::PathBuf;
 use std::str::FromStr;
 use std::time::Duration;
@@ -29,6 +29,9 @@ pub struct Config {
     pub mqtt_ws: Option<SocketAddr>,
     /// The web pages that may use `mqtt_ws`, besides those served from loopback.
     pub mqtt_ws_origins: Vec<WebOrigin>,
+    /// The longest keep-alive, in seconds. An MQTT 5 client that asks for more, or for none, is told
+    /// to use this; an older one is refused.
+    pub mqtt_max_keep_alive: Option<NonZeroU16>,
     /// The host and port that Kafka clients are told to use. `None` is the address they reached.
     pub kafka_advertised: Option<(String, u16)>,
     /// When messages are acknowledged, for streams that do not say.
@@ -49,6 +52,7 @@ impl Default for Config {
             http: loopback(8383),
             mqtt_ws: None,
             mqtt_ws_origins: Vec::new(),
+            mqtt_max_keep_alive: None,
             kafka_advertised: None,
             sync: SyncMode::Always,
             sync_interval: Duration::from_millis(100),

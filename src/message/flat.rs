@@ -22,6 +22,12 @@ pub const RETAIN: &str = "mq.retain";
 pub const CLIENT: &str = "mq.client";
 pub const TOPIC: &str = "mq.topic";
 pub const TYPES: &str = "mq.types";
+/// Where in its stream a reader found the message.
+pub const PARTITION: &str = "mq.partition";
+pub const OFFSET: &str = "mq.offset";
+/// What a consumer may ask for when it subscribes.
+pub const FROM: &str = "mq.from";
+pub const META: &str = "mq.meta";
 
 /// The value of a flag that is set.
 pub const TRUE: &str = "true";

@@ -58,9 +58,15 @@ impl From<MessageId> for Numeral {
 
 impl From<Timestamp> for Numeral {
     fn from(Timestamp(millis): Timestamp) -> Self {
+        millis.into()
+    }
+}
+
+impl From<i64> for Numeral {
+    fn from(number: i64) -> Self {
         let mut text = Self::EMPTY;
-        text.prepend_number::<10>(millis.unsigned_abs());
-        if millis < 0 {
+        text.prepend_number::<10>(number.unsigned_abs());
+        if number < 0 {
             text.prepend(b'-');
         }
         text

@@ -7,6 +7,8 @@ pub mod amqp;
 mod in_order;
 pub mod kafka;
 pub mod mqtt;
+pub mod reader;
+mod tally;
 
 use std::borrow::Cow;
 use std::cell::Cell;
@@ -15,6 +17,7 @@ use std::rc::Rc;
 
 use bytes::Bytes;
 pub use in_order::InOrder;
+pub use tally::Tally;
 
 use crate::buffer::{Slice, Writer};
 use crate::config::Limits;
@@ -31,6 +34,7 @@ pub struct Environment {
     pub placement: Placement,
     /// The host and port that Kafka clients are told to use, if not those that they reached.
     pub kafka_advertised: Option<(String, u16)>,
+    pub tally: Tally,
     run: u64,
     names_made: Cell<u64>,
 }
@@ -43,7 +47,14 @@ impl Environment {
         kafka_advertised: Option<(String, u16)>,
         run: u64,
     ) -> Self {
-        Self { limits, placement, kafka_advertised, run, names_made: Cell::new(0) }
+        Self {
+            limits,
+            placement,
+            kafka_advertised,
+            tally: Tally::default(),
+            run,
+            names_made: Cell::new(0),
+        }
     }
 
     /// A name for a client that gave none. It is never made twice.
@@ -116,6 +127,18 @@ pub enum Cause {
     /// It is too far behind to keep what it was promised.
     Overflow,
     Shutdown,
+}
+
+impl Cause {
+    pub fn describe(self) -> &'static str {
+        match self {
+            Cause::Gone => "the connection was lost",
+            Cause::Silent => "it did not say who it is in time",
+            Cause::TakenOver => "another connection has taken its client id",
+            Cause::Overflow => "too much is waiting to be sent to it",
+            Cause::Shutdown => "the broker is stopping",
+        }
+    }
 }
 
 pub trait Protocol {

@@ -169,13 +169,8 @@ impl Server {
 
     /// Ends the protocol and its part in the engine. The socket follows once its bytes have left.
     pub(super) fn close(&mut self, id: ConnectionId, cause: Cause) {
-        match cause {
-            Cause::Silent => self.report(id, "is closed: it did not say who it is in time"),
-            Cause::TakenOver => {
-                self.report(id, "is closed: another connection has taken its client id")
-            }
-            Cause::Overflow => self.report(id, "is closed: too much is waiting to be sent to it"),
-            Cause::Gone | Cause::Shutdown => {}
+        if !matches!(cause, Cause::Gone | Cause::Shutdown) {
+            self.report(id, &format!("is closed: {}", cause.describe()));
         }
         let scratch = &mut self.scratch;
         let closed = self

@@ -270,17 +270,22 @@ fn a_close_is_echoed_after_packets_that_had_to_wait_and_sends_the_will() {
     assert_eq!(watcher.message(world).payload, b"will");
 }
 
+#[track_caller]
+fn disconnect_reason(packet: Packet<'_>) -> ReasonCode {
+    let Packet::Disconnect(disconnect) = packet else { panic!("no DISCONNECT, but {packet:?}") };
+    disconnect.reason
+}
+
 #[test]
 fn the_brokers_disconnect_comes_before_its_close_frame() {
     let world = &mut three_cores();
-    let disconnect = |reason| Packet::Disconnect(Disconnect::new(reason));
     let (mut first, mut second) = (WebSocket::on(world, 1), WebSocket::on(world, 1));
     first.expect_close(world, Some(1000));
-    assert_eq!(first.next(world), disconnect(ReasonCode::SessionTakenOver));
+    assert_eq!(disconnect_reason(first.next(world)), ReasonCode::SessionTakenOver);
 
     world.begin_stop();
     second.expect_close(world, Some(1001));
-    assert_eq!(second.next(world), disconnect(ReasonCode::ServerShuttingDown));
+    assert_eq!(disconnect_reason(second.next(world)), ReasonCode::ServerShuttingDown);
 }
 
 #[test]
@@ -295,8 +300,7 @@ fn pings_neither_pile_up_nor_stand_for_the_keep_alive() {
     }
     client.expect_close(world, Some(1000));
     assert!(client.controls.len() <= 3, "{} frames had waited", client.controls.len());
-    let timeout = Disconnect::new(ReasonCode::KeepAliveTimeout);
-    assert_eq!(client.next(world), Packet::Disconnect(timeout));
+    assert_eq!(disconnect_reason(client.next(world)), ReasonCode::KeepAliveTimeout);
 }
 
 #[test]

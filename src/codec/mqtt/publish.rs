@@ -223,6 +223,19 @@ impl EncodedHead<'_> {
         }
     }
 
+    /// An MQTT 5 head, to be encoded again with a change. Its packet identifier is left out.
+    pub fn parse(head: &[u8]) -> PublishHead<'_> {
+        let topic = &head[after_varint(head, 1) + 2..Self::after_topic(head)];
+        PublishHead {
+            dup: head[0] & DUP != 0,
+            qos: Qos::from_u8(head[0] >> QOS_SHIFT & QOS_MASK).unwrap_or_default(),
+            retain: head[0] & RETAIN != 0,
+            topic: str::from_utf8(topic).expect("it was encoded from a string"),
+            properties: Self::properties(head).unwrap_or_default(),
+            ..Default::default()
+        }
+    }
+
     /// The property block of an MQTT 5 head, without its length. `None` if `head` is empty.
     pub fn properties(head: &[u8]) -> Option<&[u8]> {
         let packet_id = if head.first()? >> QOS_SHIFT & QOS_MASK == 0 { 0 } else { 2 };

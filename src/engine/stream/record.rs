@@ -4,10 +4,13 @@ use std::borrow::Cow;
 
 use smallvec::SmallVec;
 
-use crate::batch::{NO_TIMESTAMP, Record, encode_record_body};
+use super::Stream;
+use crate::batch::{NO_TIMESTAMP, Record, Source, encode_record_body};
 use crate::message::flat::{self, Typed, Types};
 use crate::message::topic::check_topic;
-use crate::message::{Delivery, Fields, Kind, Message, MessageId, Numeral, Origin, Qos, Value};
+use crate::message::{
+    Delivery, Describe, Fields, Kind, Message, MessageId, Numeral, Origin, Qos, Value,
+};
 use crate::time::Timestamp;
 
 /// What the stream that collects a message adds to it.
@@ -123,6 +126,29 @@ pub fn message<'a>(record: &Record<'a>, topic: &'a str, id: MessageId, qos: Qos)
         origin: Origin::Kafka,
         native: record.bytes(),
     }
+}
+
+/// The topic of a record in a batch from `source`.
+pub fn topic_of<'a>(record: &Record<'a>, stream: &'a Stream, source: Source) -> Cow<'a, str> {
+    let (topics, claimed) = (&stream.topics, claimed_topic(record));
+    match source {
+        Source::Collected => claimed.map(Cow::Borrowed),
+        Source::Produced | Source::Unacknowledged => topics.of_record(record.key, claimed).ok(),
+    }
+    .unwrap_or(Cow::Borrowed(&topics.home))
+}
+
+/// A record as a reader of its partition gets it, and the way to its fields.
+pub fn stored<'a>(
+    record: &Record<'a>,
+    topic: &'a str,
+    (stream, part): (&Stream, u32),
+    source: Source,
+) -> (Message<'a>, Describe) {
+    let id =
+        MessageId { source: stream.uuid().as_u64_pair().0, part, sequence: record.offset.0 as u64 };
+    let qos = if source == Source::Unacknowledged { Qos::AtMostOnce } else { Qos::AtLeastOnce };
+    (message(record, topic, id, qos), describe)
 }
 
 /// The fields of a message that [`message`] made.

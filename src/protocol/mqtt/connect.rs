@@ -6,6 +6,7 @@ use bytes::Bytes;
 
 use super::inbound::{self, TOPIC_ALIASES};
 use super::outbound::Outbound;
+use super::reasons::Reasons;
 use super::{Connection, Session, Violation};
 use crate::codec::mqtt::{
     self as codec, ConnAck, Connect, FixedHeader, Properties, Property, ReasonCode, Version,
@@ -68,6 +69,8 @@ impl Connection {
     ) -> Result<Step<'a>, Violation> {
         let connect = Connect::decode(header, body)?;
         let Connect { version, properties, .. } = connect;
+        self.reasons = Reasons::asked_by(&connect);
+        let keep_alive = keep_alive(&connect, cx)?;
         if properties.authentication_method().is_some() {
             return Err(Violation::new(
                 ReasonCode::BadAuthenticationMethod,
@@ -91,24 +94,40 @@ impl Connection {
             given if placement.owns(Slot::of_name(given)) => None,
             given => return Ok(Step::MoveTo(placement.owner(Slot::of_name(given)))),
         };
-        acknowledge(&connect, assigned.as_deref(), cx);
+        acknowledge(&connect, assigned.as_deref(), keep_alive, cx);
         let client = assigned.unwrap_or_else(|| connect.client_id.to_owned());
         self.version = Some(version);
         self.session = Some(Session {
             version,
+            reasons: self.reasons,
             client: client[..].into(),
             is_bridge: connect.bridge,
             asked_to_last: asks_to_last(&connect),
-            patience: (connect.keep_alive > 0)
-                .then(|| Duration::from_millis(u64::from(connect.keep_alive) * 1500)),
+            patience: (keep_alive > 0).then(|| Duration::from_millis(u64::from(keep_alive) * 1500)),
             deadline: None,
             will,
             inbound: Default::default(),
-            outbound: Outbound::new(properties.receive_maximum(), properties.maximum_packet_size()),
+            outbound: Outbound::new(&connect),
             awaited: None,
+            streams: None,
         });
         cx.requests.push((Token::default(), Request::ClaimSession(client)));
         Ok(Step::Done)
+    }
+}
+
+/// The keep-alive that will hold, in seconds.
+fn keep_alive(connect: &Connect<'_>, cx: &Context<'_>) -> Result<u16, Violation> {
+    let asked = connect.keep_alive;
+    match cx.environment.limits.mqtt_keep_alive.map(u16::from) {
+        Some(most) if !(1..=most).contains(&asked) && connect.version.is_v5() => Ok(most),
+        // An older client cannot be told, and would be cut off again and again. Mosquitto gives
+        // this code too, for want of a better one.
+        Some(most) if !(1..=most).contains(&asked) => Err(Violation(
+            ReasonCode::ClientIdentifierNotValid,
+            format!("its keep-alive is {asked} s, and must be from 1 to {most} s"),
+        )),
+        _ => Ok(asked),
     }
 }
 
@@ -116,7 +135,12 @@ fn asks_to_last(connect: &Connect<'_>) -> bool {
     connect.properties.session_expiry_interval().is_some_and(|seconds| seconds > 0)
 }
 
-fn acknowledge(connect: &Connect<'_>, assigned: Option<&str>, cx: &mut Context<'_>) {
+fn acknowledge(
+    connect: &Connect<'_>,
+    assigned: Option<&str>,
+    keep_alive: u16,
+    cx: &mut Context<'_>,
+) {
     let offered = [
         Some(Property::MaximumPacketSize(
             u32::try_from(cx.environment.limits.message).unwrap_or(u32::MAX),
@@ -124,6 +148,7 @@ fn acknowledge(connect: &Connect<'_>, assigned: Option<&str>, cx: &mut Context<'
         Some(Property::TopicAliasMaximum(TOPIC_ALIASES)),
         Some(Property::SharedSubscriptionAvailable(false)),
         asks_to_last(connect).then_some(Property::SessionExpiryInterval(0)),
+        (keep_alive != connect.keep_alive).then_some(Property::ServerKeepAlive(keep_alive)),
         assigned.map(Property::AssignedClientIdentifier),
     ];
     let mut block = Vec::new();

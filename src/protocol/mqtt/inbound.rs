@@ -3,8 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::Violation;
+use super::reasons::Reasons;
 use crate::buffer::{Slice, Writer};
-use crate::codec::mqtt::{self as codec, AckKind, PacketId, Property, ReasonCode, Version};
+use crate::codec::mqtt::{self as codec, Ack, AckKind, PacketId, Property, ReasonCode, Version};
 use crate::engine::{Outcome, Publish, Refusal, Target, Token};
 use crate::message::{Qos, topic};
 use crate::protocol::{Hangup, InOrder, Scratch, Step};
@@ -13,6 +14,7 @@ pub(super) const TOPIC_ALIASES: u16 = 64;
 pub(super) const STREAM_PREFIX: &str = "$stream/";
 /// As many as there are packet ids. A client that reuses ids is not read past this.
 const UNACKNOWLEDGED: usize = u16::MAX as usize;
+const WRITE_FAILED: &str = "a write to disk failed, and the message may or may not be stored";
 
 #[derive(Debug)]
 struct Unacknowledged {
@@ -111,7 +113,12 @@ impl Inbound {
         }
     }
 
-    pub fn acknowledge(&mut self, version: Version, out: &mut Writer<'_>) -> Result<(), Hangup> {
+    pub fn acknowledge(
+        &mut self,
+        version: Version,
+        reasons: Reasons,
+        out: &mut Writer<'_>,
+    ) -> Result<(), Hangup> {
         while let Some(Unacknowledged { id, kind, outcome: Some(outcome) }) =
             self.unacknowledged.pop_if(|waiting| waiting.outcome.is_some())
         {
@@ -123,7 +130,7 @@ impl Inbound {
                     return Err(Hangup::fault(refusal));
                 }
                 Outcome::Unknown if !version.is_v5() => {
-                    return Err(Hangup::fault("a write to disk failed"));
+                    return Err(Hangup::fault(WRITE_FAILED));
                 }
                 Outcome::Refused(Refusal::NoSuchStream) => ReasonCode::TopicNameInvalid,
                 Outcome::Refused(
@@ -132,11 +139,19 @@ impl Inbound {
                 Outcome::Refused(Refusal::Damaged) => ReasonCode::ImplementationSpecificError,
                 Outcome::Unknown => ReasonCode::UnspecifiedError,
             };
-            if reason.is_error() {
-                // MQTT-4.3.3-9: the id is free for a new message.
-                self.unreleased.remove(&id);
-            }
-            kind.encode(id, reason, version, out.bytes());
+            let problem = match outcome {
+                Outcome::Accepted | Outcome::NoMatch => {
+                    kind.encode(id, reason, version, out.bytes());
+                    continue;
+                }
+                Outcome::Refused(refusal) => &refusal.to_string(),
+                Outcome::Unknown => WRITE_FAILED,
+            };
+            // MQTT-4.3.3-9: the id is free for a new message.
+            self.unreleased.remove(&id);
+            reasons.in_acks().write(problem, out.bytes(), |properties, out| {
+                Ack { packet_id: id, reason, properties }.encode(kind, version, out)
+            });
         }
         Ok(())
     }

@@ -96,19 +96,16 @@ pub fn write_properties(delivery: &Delivery<'_>, meta: bool, now: Timestamp, out
     }
 }
 
+/// Appends one more user property, unless a client might take it for a malformed packet.
+pub fn write_user_property(delivery: &Delivery<'_>, name: &str, value: &str, out: &mut Vec<u8>) {
+    Block { out, delivery }.put(Property::UserProperty(name, value));
+}
+
 /// Counts the fields that a subscriber before MQTT 5 does not get, which is all of them.
 #[inline]
 pub fn note_unsent_fields(delivery: &Delivery<'_>) {
     if !delivery.message.native.is_empty() {
-        let fields = delivery.fields();
-        let single = [
-            fields.id.is_some(),
-            fields.key.is_some(),
-            fields.content_type.is_some(),
-            fields.correlation.is_some(),
-            fields.reply_to.is_some(),
-        ];
-        delivery.note_omitted(fields.headers.len() + single.iter().filter(|is| **is).count());
+        delivery.note_omitted(delivery.fields().count());
     }
 }
 

@@ -1,9 +1,13 @@
 //! An MQTT 3.1, 3.1.1 or 5 connection. Its session begins with CONNECT and ends with the socket.
 
+mod aliases;
 mod connect;
 mod inbound;
 pub mod mapping;
 mod outbound;
+mod reasons;
+mod receipts;
+mod streams;
 mod subscribe;
 
 use std::rc::Rc;
@@ -12,8 +16,11 @@ use std::time::Duration;
 use self::connect::Will;
 use self::inbound::Inbound;
 use self::outbound::Outbound;
+use self::reasons::Reasons;
+use self::receipts::Receipt;
+use self::streams::Streams;
 use self::subscribe::Awaited;
-use super::{Cause, Context, Hangup, Protocol, Scratch, Step};
+use super::{Cause, Context, Hangup, Protocol, Scratch, Step, reader};
 use crate::buffer::{Slice, Writer};
 use crate::codec::mqtt::{
     self as codec, ConnAck, DecodeError, Disconnect, FixedHeader, PINGRESP, Packet, PacketType,
@@ -21,9 +28,10 @@ use crate::codec::mqtt::{
 };
 use crate::engine::{Channel, Grant, Outcome, Publish, Reply, Token};
 use crate::message::Delivery;
-use crate::time::{Instant, Now};
+use crate::time::{Instant, Now, earliest};
 
-/// Why a connection must end: what an MQTT 5 client is told, and what the log says.
+/// Why a connection must end or a filter is refused: the code for an MQTT 5 client, and the words
+/// for that client and the log.
 #[derive(Debug)]
 struct Violation(ReasonCode, String);
 
@@ -43,12 +51,15 @@ impl From<DecodeError> for Violation {
 pub struct Connection {
     /// Known as soon as CONNECT names it, so that a refusal can be in the client's terms.
     version: Option<Version>,
+    /// Known once CONNECT is decoded.
+    reasons: Reasons,
     session: Option<Session>,
 }
 
 #[derive(Debug)]
 struct Session {
     version: Version,
+    reasons: Reasons,
     client: Rc<str>,
     /// A Mosquitto bridge, whose subscriptions must not echo what it publishes.
     is_bridge: bool,
@@ -61,6 +72,7 @@ struct Session {
     inbound: Inbound,
     outbound: Outbound,
     awaited: Option<Box<Awaited>>,
+    streams: Option<Box<Streams>>,
 }
 
 impl Connection {
@@ -71,26 +83,31 @@ impl Connection {
     /// Says why, as far as the version can.
     #[cold]
     fn refuse(&self, Violation(reason, detail): Violation, cx: &mut Context<'_>) -> Hangup {
-        self.say_goodbye(reason, cx);
+        self.say_goodbye(reason, &detail, cx);
         Hangup::Fault(detail.into())
     }
 
-    fn say_goodbye(&self, reason: ReasonCode, cx: &mut Context<'_>) {
+    fn say_goodbye(&self, reason: ReasonCode, detail: &str, cx: &mut Context<'_>) {
         use ReasonCode::{ClientIdentifierNotValid, UnsupportedProtocolVersion};
-        let written = match (self.version, &self.session) {
+        let encode = |properties: codec::Properties<'_>, out: &mut Vec<u8>| match (
+            self.version,
+            &self.session,
+        ) {
             (Some(Version::V5), Some(_)) => {
-                Disconnect::new(reason).encode(Version::V5, cx.out.bytes())
+                Disconnect { reason, properties }.encode(Version::V5, out)
             }
-            (Some(Version::V5), None) => ConnAck::new(reason).encode(Version::V5, cx.out.bytes()),
+            (Some(Version::V5), None) => {
+                ConnAck { properties, ..ConnAck::new(reason) }.encode(Version::V5, out)
+            }
             // Before MQTT 5, any other bad CONNECT is met with a bare close (MQTT-3.1.4-1).
             (_, None)
                 if matches!(reason, ClientIdentifierNotValid | UnsupportedProtocolVersion) =>
             {
-                ConnAck::new(reason).encode(Version::V311, cx.out.bytes())
+                ConnAck::new(reason).encode(Version::V311, out)
             }
             _ => Ok(()),
         };
-        written.expect("a packet with no properties always fits");
+        self.reasons.write(detail, cx.out.bytes(), encode);
     }
 
     fn check_header(
@@ -130,9 +147,9 @@ impl Session {
         cx: &mut Context<'_>,
     ) -> Result<Option<()>, Violation> {
         match packet {
-            Packet::PubAck(ack) => self.outbound.acknowledged(ack.packet_id),
-            Packet::PubRec(ack) => self.outbound.received(&ack, self.version, &mut cx.out),
-            Packet::PubComp(ack) => self.outbound.completed(ack.packet_id),
+            Packet::PubAck(ack) => self.outbound.acknowledged(&ack),
+            Packet::PubRec(ack) => self.outbound.received(&ack, &mut cx.out),
+            Packet::PubComp(ack) => self.outbound.completed(&ack),
             Packet::PubRel(ack) => self.inbound.release(ack.packet_id, self.version, &mut cx.out),
             Packet::Subscribe(subscribe) => self.subscribe(&subscribe, cx),
             Packet::Unsubscribe(unsubscribe) => self.unsubscribe(&unsubscribe, cx),
@@ -160,6 +177,18 @@ impl Session {
             }
         }
         Ok(Some(()))
+    }
+
+    /// Tells the source of each delivery that the client has finished with.
+    #[inline]
+    fn return_receipts(&mut self) {
+        while let Some((receipt, _)) = self.outbound.poll_receipt() {
+            match receipt {
+                Receipt::Stream(place) => {
+                    self.streams.iter_mut().for_each(|streams| streams.finish(place))
+                }
+            }
+        }
     }
 }
 
@@ -212,13 +241,18 @@ impl Protocol for Connection {
         self.session.as_ref().map(|session| &session.client)
     }
 
-    fn reply(&mut self, _: Token, reply: Reply, cx: &mut Context<'_>) -> Result<(), Hangup> {
-        if let (Some(session), Reply::Subscribed(results) | Reply::Unsubscribed(results)) =
-            (&mut self.session, reply)
-        {
-            session.answer(&results, cx);
+    fn reply(&mut self, token: Token, reply: Reply, cx: &mut Context<'_>) -> Result<(), Hangup> {
+        let Some(session) = &mut self.session else { return Ok(()) };
+        match reply {
+            Reply::Subscribed(results) | Reply::Unsubscribed(results) => {
+                session.request_answered(token, &results, cx);
+                Ok(())
+            }
+            reply if reader::owns(token) => session
+                .stream_reply(token, reply, cx)
+                .map_err(|violation| self.refuse(violation, cx)),
+            _ => Ok(()),
         }
-        Ok(())
     }
 
     fn published(&mut self, token: Token, outcome: Outcome) {
@@ -235,9 +269,8 @@ impl Protocol for Connection {
         now: Now,
         out: &mut Writer<'_>,
     ) -> bool {
-        (self.session.as_mut()).is_some_and(|session| {
-            session.outbound.deliver(grants, delivery, session.version, now, out)
-        })
+        (self.session.as_mut())
+            .is_some_and(|session| session.outbound.deliver(grants, delivery, now, out))
     }
 
     fn kept(&self, _: Channel) -> usize {
@@ -247,9 +280,13 @@ impl Protocol for Connection {
     fn flush(&mut self, cx: &mut Context<'_>) -> Result<(), Hangup> {
         let Some(session) = &mut self.session else { return Ok(()) };
         if !cx.slowed {
-            session.inbound.acknowledge(session.version, &mut cx.out)?;
+            session.inbound.acknowledge(session.version, session.reasons, &mut cx.out)?;
         }
-        session.outbound.send_kept(session.version, cx.now, &mut cx.out);
+        session.outbound.send_kept(cx.now, &mut cx.out);
+        if let Err(violation) = session.read_streams(cx) {
+            return Err(self.refuse(violation, cx));
+        }
+        session.return_receipts();
         session.deadline = session.patience.map(|patience| cx.last_heard + patience);
         if session.deadline.is_some_and(|deadline| deadline <= cx.now.instant) {
             let violation =
@@ -260,7 +297,8 @@ impl Protocol for Connection {
     }
 
     fn deadline(&self) -> Option<Instant> {
-        self.session.as_ref()?.deadline
+        let session = self.session.as_ref()?;
+        earliest(session.deadline, session.streams.as_ref().and_then(|streams| streams.deadline()))
     }
 
     fn close<'a>(
@@ -269,13 +307,18 @@ impl Protocol for Connection {
         scratch: &'a mut Scratch,
         cx: &mut Context<'_>,
     ) -> Option<Publish<'a>> {
-        self.session.as_ref()?;
-        match cause {
-            Cause::Gone | Cause::Silent => {}
-            Cause::TakenOver => self.say_goodbye(ReasonCode::SessionTakenOver, cx),
-            Cause::Overflow => self.say_goodbye(ReasonCode::QuotaExceeded, cx),
-            Cause::Shutdown => self.say_goodbye(ReasonCode::ServerShuttingDown, cx),
+        let session = self.session.as_mut()?;
+        session.return_receipts();
+        if let Some(mut streams) = session.streams.take() {
+            streams.close_all(cx);
         }
+        let reason = match cause {
+            Cause::Gone | Cause::Silent => None,
+            Cause::TakenOver => Some(ReasonCode::SessionTakenOver),
+            Cause::Overflow => Some(ReasonCode::QuotaExceeded),
+            Cause::Shutdown => Some(ReasonCode::ServerShuttingDown),
+        };
+        reason.into_iter().for_each(|reason| self.say_goodbye(reason, cause.describe(), cx));
         // The session ends here, so a will's delay is over too (MQTT-3.1.2-8).
         Some(self.session.as_mut()?.will.take()?.into_publish(scratch))
     }

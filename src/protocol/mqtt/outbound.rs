@@ -5,14 +5,16 @@ use std::collections::VecDeque;
 
 use bytes::Bytes;
 
+use super::aliases::{self, Aliases};
 use super::mapping;
-use crate::buffer::Writer;
+use super::receipts::{Fate, Receipt, Receipts};
+use crate::buffer::{Slice, Writer};
 use crate::codec::mqtt::{
-    Ack, AckKind, EncodedHead, MAX_REMAINING_LEN, PacketId, Property, PublishHead, ReasonCode,
-    Version,
+    Ack, AckKind, Connect, EncodedHead, MAX_REMAINING_LEN, PacketId, Property, PublishHead,
+    ReasonCode, Version,
 };
 use crate::engine::Grant;
-use crate::message::{Delivery, Layout, Qos};
+use crate::message::{Delivery, Layout, Message, Qos};
 use crate::time::{Now, Timestamp};
 
 const PACKET_IDS: usize = u16::MAX as usize;
@@ -26,13 +28,14 @@ enum Awaiting {
     PubComp,
 }
 
-/// A delivery that waits for room in the window.
+/// A delivery that waits for room in the window, or for a SUBACK.
 #[derive(Debug)]
 struct Kept {
     head: Box<[u8]>,
     payload: Bytes,
     qos: Qos,
     expires_at: Option<Timestamp>,
+    receipt: Option<Box<Receipt>>,
 }
 
 impl Kept {
@@ -41,30 +44,67 @@ impl Kept {
     }
 }
 
+/// A delivery for this client alone, from a source such as a stream.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Addressed<'a> {
+    /// Stands for the message's own.
+    pub topic: &'a str,
+    pub grant: Grant,
+    /// User properties that follow the message's own.
+    pub added: &'a [(&'a str, &'a str)],
+    pub receipt: Option<Receipt>,
+}
+
+/// What the subscriptions that match a message make of it.
+#[derive(Clone, Copy)]
+struct Terms {
+    qos: Qos,
+    retain: bool,
+    meta: bool,
+    expires_at: Option<Timestamp>,
+}
+
+/// What a client with only plain subscriptions never needs.
+#[derive(Debug, Default)]
+struct Rare {
+    held: Vec<Kept>,
+    receipts: Receipts,
+}
+
 #[derive(Debug)]
 pub(super) struct Outbound {
+    version: Version,
     /// Ids are used in turn, so the window is the ids before `next_id`, oldest first.
     window: VecDeque<Awaiting>,
     next_id: PacketId,
     /// How many more packets the client's Receive Maximum allows.
     quota: u16,
-    largest_packet: usize,
+    largest_packet: u32,
     kept: VecDeque<Kept>,
+    /// Of those that are held, too.
     kept_bytes: usize,
-    /// For subscription identifiers, which differ from one subscriber to the next.
-    own_properties: Vec<u8>,
+    is_holding: bool,
+    /// For what differs from one subscriber to the next: identifiers, and a head that gets an alias.
+    scratch: Vec<u8>,
+    aliases: Option<Box<Aliases>>,
+    rare: Option<Box<Rare>>,
 }
 
 impl Outbound {
-    pub fn new(receive_maximum: Option<u16>, largest_packet: Option<u32>) -> Self {
+    pub fn new(Connect { version, properties, .. }: &Connect<'_>) -> Self {
+        let largest_packet = properties.maximum_packet_size().unwrap_or(u32::MAX);
         Self {
+            version: *version,
             window: VecDeque::new(),
             next_id: PacketId::FIRST,
-            quota: receive_maximum.unwrap_or(u16::MAX),
-            largest_packet: largest_packet.map_or(MAX_REMAINING_LEN, |limit| limit as usize),
+            quota: properties.receive_maximum().unwrap_or(u16::MAX),
+            largest_packet: largest_packet.min(MAX_REMAINING_LEN as u32),
             kept: VecDeque::new(),
             kept_bytes: 0,
-            own_properties: Vec::new(),
+            is_holding: false,
+            scratch: Vec::new(),
+            aliases: properties.topic_alias_maximum().and_then(Aliases::new),
+            rare: None,
         }
     }
 
@@ -72,107 +112,217 @@ impl Outbound {
         self.kept_bytes
     }
 
+    /// Whether a delivery at `qos` would be written now, and not kept.
+    #[inline]
+    pub fn sends_at_once(&self, qos: Qos) -> bool {
+        !self.is_holding && (qos == Qos::AtMostOnce || (self.kept.is_empty() && self.has_room()))
+    }
+
+    /// Keeps every new delivery, at any QoS, until [`release`](Self::release).
+    pub fn hold(&mut self) {
+        self.is_holding = true;
+    }
+
+    /// Treats what was held as if it were delivered now, in the same order.
+    pub fn release(&mut self, now: Now, out: &mut Writer<'_>) {
+        self.is_holding = false;
+        let Some(rare) = &mut self.rare else { return };
+        for held in std::mem::take(&mut rare.held) {
+            if self.sends_at_once(held.qos) {
+                self.write_kept(held, now, out);
+            } else {
+                self.kept.push_back(held);
+            }
+        }
+    }
+
+    /// The next receipt of a delivery that the client has finished with.
+    #[inline]
+    pub fn poll_receipt(&mut self) -> Option<(Receipt, Fate)> {
+        self.rare.as_mut()?.receipts.finished.pop_front()
+    }
+
     #[inline]
     pub fn deliver(
         &mut self,
         grants: &[Grant],
         delivery: &mut Delivery<'_>,
-        version: Version,
         now: Now,
         out: &mut Writer<'_>,
     ) -> bool {
-        let message = delivery.message;
-        let expires_at = mapping::expires_at(delivery);
-        if expires_at.is_some_and(|expiry| expiry < now.wall) {
+        let (message, version) = (delivery.message, self.version);
+        let Some(terms @ Terms { qos, meta, .. }) = self.terms(grants, delivery, now) else {
             return false;
+        };
+        let shared =
+            delivery.encoded(layout(version, qos != Qos::AtMostOnce, meta), |delivery, out| {
+                encode_head(delivery, (message.topic, &[]), version, terms, now, out);
+            });
+        self.send(message, terms, None, now, out, |extra_properties, buffer| {
+            if extra_properties.is_empty() {
+                buffer.extend_from_slice(shared);
+            } else if !shared.is_empty() {
+                let head = PublishHead { extra_properties, ..EncodedHead::parse(shared) };
+                head.encode(version, message.payload.len(), buffer).ok();
+            }
+        })
+    }
+
+    /// Returns `false` if the client can never take it. A receipt comes back then too.
+    pub fn deliver_addressed(
+        &mut self,
+        Addressed { topic, grant, added, receipt }: Addressed<'_>,
+        delivery: &Delivery<'_>,
+        now: Now,
+        out: &mut Writer<'_>,
+    ) -> bool {
+        let version = self.version;
+        let is_taken = self.terms(&[grant], delivery, now).is_some_and(|terms| {
+            for (name, value) in added.iter().filter(|_| version.is_v5()) {
+                mapping::write_user_property(delivery, name, value, &mut self.scratch);
+            }
+            self.send(delivery.message, terms, receipt, now, out, |extra_properties, buffer| {
+                encode_head(delivery, (topic, extra_properties), version, terms, now, buffer);
+            })
+        });
+        if !is_taken {
+            self.give_back(receipt, Fate::Dropped);
+        }
+        is_taken
+    }
+
+    /// `None` if the message has expired. Leaves the subscription identifiers in `scratch`.
+    #[inline]
+    fn terms(&mut self, grants: &[Grant], delivery: &Delivery<'_>, now: Now) -> Option<Terms> {
+        let (message, expires_at) = (delivery.message, mapping::expires_at(delivery));
+        if expires_at.is_some_and(|expiry| expiry < now.wall) {
+            return None;
         }
         // MQTT-3.3.4-2 and MQTT-3.3.4-4: one copy, at the highest QoS, with every identifier.
-        let (mut qos, mut retain, mut meta) = (Qos::AtMostOnce, false, false);
-        self.own_properties.clear();
+        let mut terms = Terms { qos: Qos::AtMostOnce, retain: false, meta: false, expires_at };
+        self.scratch.clear();
         for grant in grants {
-            qos = qos.max(grant.qos.min(message.qos));
-            retain |= grant.retain_as_published && message.retain;
-            meta |= grant.meta;
-            if let Some(identifier) = grant.identifier {
-                let written = Property::SubscriptionIdentifier(identifier.get())
-                    .encode(&mut self.own_properties);
+            terms.qos = terms.qos.max(grant.qos.min(message.qos));
+            terms.retain |= grant.retain_as_published && message.retain;
+            terms.meta |= grant.meta;
+            if let Some(identifier) = grant.identifier.filter(|_| self.version.is_v5()) {
+                let written =
+                    Property::SubscriptionIdentifier(identifier.get()).encode(&mut self.scratch);
                 written.expect("the identifier came in this form");
             }
         }
-        let is_acknowledged = qos != Qos::AtMostOnce;
-        let shared = delivery.encoded(layout(version, is_acknowledged, meta), |delivery, out| {
-            encode_head(delivery, version, qos, meta, now, out);
-        });
+        Some(terms)
+    }
 
-        let must_wait = is_acknowledged && !(self.kept.is_empty() && self.has_room());
+    /// `write_head` is given the properties in `scratch`, and appends nothing if they cannot fit.
+    #[inline]
+    fn send(
+        &mut self,
+        message: &Message<'_>,
+        Terms { qos, retain, expires_at, .. }: Terms,
+        receipt: Option<Receipt>,
+        now: Now,
+        out: &mut Writer<'_>,
+        write_head: impl FnOnce(&[u8], &mut Vec<u8>),
+    ) -> bool {
+        let must_wait = !self.sends_at_once(qos);
         let mut waiting = Vec::new();
         let buffer = if must_wait { &mut waiting } else { out.bytes() };
         let start = buffer.len();
-        if self.own_properties.is_empty() {
-            buffer.extend_from_slice(shared);
-        } else if let Some(properties) = EncodedHead::properties(shared) {
-            let extra_properties = &self.own_properties[..];
-            let head = PublishHead {
-                qos,
-                topic: message.topic,
-                properties,
-                extra_properties,
-                ..Default::default()
-            };
-            // A head that does not fit is left unwritten, which the next check sees.
-            head.encode(version, message.payload.len(), buffer).ok();
-        }
+        write_head(&self.scratch, buffer);
         let len = buffer.len() - start;
         // MQTT-3.1.2-25: a packet that is too large for the client is left out.
-        if len == 0 || len + message.payload.len() > self.largest_packet {
+        if len == 0 || len + message.payload.len() > self.largest_packet as usize {
             buffer.truncate(start);
             return false;
         }
         let mut head = EncodedHead(&mut buffer[start..]);
         head.set_flags(qos, retain);
-        // MQTT-3.3.2-6: a retained message has aged since it came.
-        if let Some(expiry) = expires_at.filter(|_| version.is_v5()) {
-            head.set_expiry(mapping::seconds_left(expiry, now.wall));
-        }
         if must_wait {
-            let kept = Kept {
-                head: waiting.into(),
-                payload: message.payload.to_shared(),
-                qos,
-                expires_at,
-            };
-            self.kept_bytes += kept.len();
-            self.kept.push_back(kept);
+            let (head, payload) = (waiting.into(), message.payload.to_shared());
+            self.keep(Kept { head, payload, qos, expires_at, receipt: receipt.map(Box::new) });
         } else {
-            if is_acknowledged {
-                head.set_packet_id(self.take_id(qos));
-            }
-            out.payload(message.payload);
+            self.age(&mut head, expires_at, now);
+            self.complete(start, qos, message.payload, receipt, out);
         }
         true
     }
 
-    pub fn send_kept(&mut self, version: Version, now: Now, out: &mut Writer<'_>) {
-        while self.has_room()
-            && let Some(mut kept) = self.kept.pop_front()
+    /// MQTT-3.3.2-6: the client is told the time that is left.
+    #[inline]
+    fn age(&self, head: &mut EncodedHead<'_>, expires_at: Option<Timestamp>, now: Now) {
+        if let Some(expiry) = expires_at.filter(|_| self.version.is_v5()) {
+            head.set_expiry(mapping::seconds_left(expiry, now.wall));
+        }
+    }
+
+    /// Ends the packet whose head begins at `start` in `out`. Every PUBLISH passes through here.
+    #[inline]
+    fn complete(
+        &mut self,
+        start: usize,
+        qos: Qos,
+        payload: Slice<'_>,
+        receipt: Option<Receipt>,
+        out: &mut Writer<'_>,
+    ) {
+        let buffer = out.bytes();
+        if let Some(aliases) = &mut self.aliases
+            && buffer.len() - start + payload.len() + aliases::GROWTH
+                <= self.largest_packet as usize
         {
-            self.kept_bytes -= kept.len();
-            let mut head = EncodedHead(&mut kept.head);
-            match kept.expires_at {
-                // MQTT-3.3.2-5 and MQTT-3.3.2-6
-                Some(expiry) if expiry < now.wall => continue,
-                Some(expiry) if version.is_v5() => {
-                    head.set_expiry(mapping::seconds_left(expiry, now.wall))
-                }
-                _ => {}
+            aliases.apply(buffer, start, payload.len(), &mut self.scratch);
+        }
+        if qos == Qos::AtMostOnce {
+            self.give_back(receipt, Fate::Delivered);
+        } else {
+            let id = self.take_id(qos);
+            EncodedHead(&mut buffer[start..]).set_packet_id(id);
+            if let Some(receipt) = receipt {
+                self.rare.get_or_insert_default().receipts.in_flight.insert(id, receipt);
             }
-            head.set_packet_id(self.take_id(kept.qos));
-            out.bytes().extend_from_slice(&kept.head);
-            out.payload((&kept.payload).into());
+        }
+        out.payload(payload);
+    }
+
+    #[inline]
+    fn give_back(&mut self, receipt: Option<Receipt>, fate: Fate) {
+        if let Some(receipt) = receipt {
+            self.rare.get_or_insert_default().receipts.finished.push_back((receipt, fate));
+        }
+    }
+
+    fn keep(&mut self, kept: Kept) {
+        self.kept_bytes += kept.len();
+        if self.is_holding {
+            self.rare.get_or_insert_default().held.push(kept);
+        } else {
+            self.kept.push_back(kept);
+        }
+    }
+
+    pub fn send_kept(&mut self, now: Now, out: &mut Writer<'_>) {
+        while self.has_room()
+            && let Some(kept) = self.kept.pop_front()
+        {
+            self.write_kept(kept, now, out);
         }
         if self.kept.is_empty() {
             self.kept.shrink_to_fit();
         }
+    }
+
+    fn write_kept(&mut self, mut kept: Kept, now: Now, out: &mut Writer<'_>) {
+        self.kept_bytes -= kept.len();
+        let receipt = kept.receipt.map(|receipt| *receipt);
+        // MQTT-3.3.2-5
+        if kept.expires_at.is_some_and(|expiry| expiry < now.wall) {
+            return self.give_back(receipt, Fate::Dropped);
+        }
+        self.age(&mut EncodedHead(&mut kept.head), kept.expires_at, now);
+        let start = out.bytes().len();
+        out.bytes().extend_from_slice(&kept.head);
+        self.complete(start, kept.qos, (&kept.payload).into(), receipt, out);
     }
 
     fn has_room(&self) -> bool {
@@ -207,26 +357,36 @@ impl Outbound {
         true
     }
 
-    pub fn acknowledged(&mut self, id: PacketId) {
-        self.advance(id, Awaiting::PubAck, Awaiting::Nothing);
+    /// Takes the last acknowledgement of a packet.
+    fn finish(&mut self, ack: &Ack<'_>, expected: Awaiting) {
+        if self.advance(ack.packet_id, expected, Awaiting::Nothing)
+            && let Some(rare) = &mut self.rare
+        {
+            let is_refused = ack.reason.is_error() && expected != Awaiting::PubComp;
+            rare.receipts
+                .finish(ack.packet_id, if is_refused { Fate::Refused } else { Fate::Delivered });
+        }
     }
 
-    pub fn received(&mut self, ack: &Ack<'_>, version: Version, out: &mut Writer<'_>) {
+    pub fn acknowledged(&mut self, ack: &Ack<'_>) {
+        self.finish(ack, Awaiting::PubAck);
+    }
+
+    pub fn received(&mut self, ack: &Ack<'_>, out: &mut Writer<'_>) {
         let id = ack.packet_id;
         if ack.reason.is_error() {
-            self.advance(id, Awaiting::PubRec, Awaiting::Nothing);
-            return;
+            return self.finish(ack, Awaiting::PubRec);
         }
         let is_known = [Awaiting::PubRec, Awaiting::PubComp]
             .into_iter()
             .any(|state| self.advance(id, state, Awaiting::PubComp));
         let reason =
             if is_known { ReasonCode::Success } else { ReasonCode::PacketIdentifierNotFound };
-        AckKind::PubRel.encode(id, reason, version, out.bytes());
+        AckKind::PubRel.encode(id, reason, self.version, out.bytes());
     }
 
-    pub fn completed(&mut self, id: PacketId) {
-        self.advance(id, Awaiting::PubComp, Awaiting::Nothing);
+    pub fn completed(&mut self, ack: &Ack<'_>) {
+        self.finish(ack, Awaiting::PubComp);
     }
 }
 
@@ -241,12 +401,12 @@ fn layout(version: Version, is_acknowledged: bool, meta: bool) -> Layout {
     }
 }
 
-/// Leaves `out` empty if MQTT has no room for the message.
+/// Appends nothing if MQTT has no room for the message.
 fn encode_head(
     delivery: &Delivery<'_>,
+    (topic, extra_properties): (&str, &[u8]),
     version: Version,
-    qos: Qos,
-    meta: bool,
+    Terms { qos, meta, .. }: Terms,
     now: Now,
     out: &mut Vec<u8>,
 ) {
@@ -257,7 +417,7 @@ fn encode_head(
         } else {
             mapping::note_unsent_fields(delivery);
         }
-        let head = PublishHead { qos, topic: message.topic, properties, ..Default::default() };
+        let head = PublishHead { qos, topic, properties, extra_properties, ..Default::default() };
         head.encode(version, message.payload.len(), out).ok();
     });
 }

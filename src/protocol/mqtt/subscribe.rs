@@ -1,33 +1,98 @@
 //! SUBSCRIBE and UNSUBSCRIBE. The connection reads nothing more until each is answered.
+//!
+//! The filters of one packet may name different sources, which answer at different times. SUBACK
+//! waits for the last, and deliveries are held meanwhile so that none comes before it.
 
 use std::num::NonZeroU32;
 
-use super::Session;
+use smallvec::SmallVec;
+
 use super::inbound::STREAM_PREFIX;
+use super::{Session, Violation};
 use crate::codec::mqtt::{
-    PacketId, Properties, ReasonCode, RetainHandling, SubAck, Subscribe, UnsubAck, Unsubscribe,
+    PacketId, Properties, ReasonCode, RetainHandling, SubAck, Subscribe, SubscribeOptions,
+    UnsubAck, Unsubscribe,
 };
 use crate::engine::{Channel, Grant, Request, SendRetained, Token};
-use crate::message::topic;
+use crate::message::{Qos, flat, topic};
 use crate::protocol::Context;
+use crate::protocol::reader::ReaderId;
 
-/// A packet that the engine has yet to answer, with the reason code for each of its filters if
-/// the engine agrees. Those that are errors already were not passed on.
+/// Of the one request that carries all of a packet's plain filters.
+const TOPICS: Token = Token(0);
+
+/// Where a filter's messages come from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Source<'a> {
+    Topics,
+    Stream { name: &'a str },
+}
+
+impl<'a> Source<'a> {
+    fn parse(filter: &'a str) -> Result<Self, Violation> {
+        use ReasonCode::{ImplementationSpecificError, SharedSubscriptionsNotSupported};
+        let invalid = |why: &str| Violation::new(ReasonCode::TopicFilterInvalid, why);
+        topic::check_filter(filter).map_err(|error| invalid(&format!("a filter: {error}")))?;
+        if filter.starts_with("$share/") {
+            Err(Violation::new(SharedSubscriptionsNotSupported, "subscriptions cannot be shared"))
+        } else if filter.starts_with("$queue/") {
+            Err(Violation::new(ImplementationSpecificError, "the broker has no queues"))
+        } else if let Some(rest) = filter.strip_prefix(STREAM_PREFIX) {
+            match rest.split_once('/') {
+                Some((_, "")) => Err(invalid("the filter after the stream's name is empty")),
+                Some((name, _)) => Ok(Self::Stream { name }),
+                None => Ok(Self::Stream { name: rest }),
+            }
+        } else {
+            Ok(Self::Topics)
+        }
+    }
+}
+
+/// What will say whether a filter is accepted.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Wait {
+    Request(Token),
+    Reader(ReaderId),
+}
+
+/// A packet that is not answered yet.
 #[derive(Debug)]
 pub(super) struct Awaited {
     id: PacketId,
     is_subscribe: bool,
-    reasons: Vec<ReasonCode>,
+    /// For each filter, its reason code unless what it waits for disagrees.
+    filters: Vec<(ReasonCode, Option<Wait>)>,
+    /// Why the first filter to be refused was.
+    problem: Option<String>,
 }
 
-fn refusal(filter: &str) -> Option<ReasonCode> {
-    if filter.starts_with("$share/") {
-        Some(ReasonCode::SharedSubscriptionsNotSupported)
-    } else if filter.starts_with(STREAM_PREFIX) || filter.starts_with("$queue/") {
-        // These name a source of their own, so a plain subscription would wait in vain.
-        Some(ReasonCode::ImplementationSpecificError)
-    } else {
-        topic::check_filter(filter).err().map(|_| ReasonCode::TopicFilterInvalid)
+impl Awaited {
+    fn new(id: PacketId, is_subscribe: bool) -> Box<Self> {
+        Box::new(Self { id, is_subscribe, filters: Vec::new(), problem: None })
+    }
+
+    fn push(&mut self, result: Result<(ReasonCode, Option<Wait>), Violation>) {
+        self.filters.push(result.unwrap_or_else(|Violation(reason, problem)| {
+            self.problem.get_or_insert(problem);
+            (reason, None)
+        }));
+    }
+
+    /// Gives the filters that wait for `wait` their results, in order.
+    fn settle(&mut self, wait: Wait, results: impl IntoIterator<Item = Result<(), Violation>>) {
+        let waiting = self.filters.iter_mut().filter(|(_, other)| *other == Some(wait));
+        for ((reason, wait), result) in waiting.zip(results) {
+            *wait = None;
+            if let Err(Violation(refusal, problem)) = result {
+                *reason = refusal;
+                self.problem.get_or_insert(problem);
+            }
+        }
+    }
+
+    fn waits(&self) -> impl Iterator<Item = Wait> {
+        self.filters.iter().filter_map(|(_, wait)| *wait)
     }
 }
 
@@ -42,58 +107,124 @@ fn when(handling: RetainHandling) -> SendRetained {
 impl Session {
     pub(super) fn subscribe(&mut self, subscribe: &Subscribe<'_>, cx: &mut Context<'_>) {
         let properties = subscribe.properties;
-        let meta = properties.user_properties().any(|property| property == ("mq.meta", "true"));
+        let meta =
+            properties.user_properties().any(|property| property == (flat::META, flat::TRUE));
+        let from = properties.user_properties().filter(|(name, _)| *name == flat::FROM).last();
         let identifier = properties.subscription_identifiers().next().and_then(NonZeroU32::new);
-        let mut filters = Vec::new();
-        let reasons = subscribe.filters.iter().map(|subscription| {
-            let options = subscription.options;
-            refusal(subscription.filter).unwrap_or_else(|| {
-                let no_local = options.no_local || self.is_bridge;
-                let retain_as_published = options.retain_as_published || self.is_bridge;
-                let grant = Grant {
-                    qos: options.qos,
-                    no_local,
-                    retain_as_published,
-                    meta,
-                    identifier,
-                    retained: when(options.retain_handling),
-                };
-                filters.push((subscription.filter.to_owned(), grant));
-                ReasonCode::granted(options.qos)
-            })
-        });
-        let awaited =
-            Awaited { id: subscribe.packet_id, is_subscribe: true, reasons: reasons.collect() };
-        self.awaited = Some(Box::new(awaited));
-        cx.requests.push((Token::default(), Request::Subscribe(Channel(0), filters)));
+        let (mut awaited, mut plain) = (Awaited::new(subscribe.packet_id, true), Vec::new());
+        for subscription in subscribe.filters.iter() {
+            let filter = subscription.filter;
+            let grant = Grant { meta, identifier, ..self.grant(subscription.options) };
+            awaited.push(Source::parse(filter).and_then(|source| match source {
+                Source::Topics => {
+                    plain.push((filter.to_owned(), grant));
+                    Ok((ReasonCode::granted(grant.qos), Some(Wait::Request(TOPICS))))
+                }
+                Source::Stream { name } => {
+                    let grant = Grant { qos: grant.qos.min(Qos::AtLeastOnce), ..grant };
+                    let from = from.map(|(_, value)| value);
+                    let reader = self.subscribe_to_stream((filter, name), grant, from, cx)?;
+                    Ok((ReasonCode::granted(grant.qos), reader.map(Wait::Reader)))
+                }
+            }));
+        }
+        if !plain.is_empty() {
+            cx.requests.push((TOPICS, Request::Subscribe(Channel(0), plain)));
+        }
+        // Plain subscriptions begin in the same step that answers them.
+        if awaited.waits().any(|wait| wait != Wait::Request(TOPICS)) {
+            self.outbound.hold();
+        }
+        self.awaited = Some(awaited);
+        self.answer_if_settled(cx);
+    }
+
+    fn grant(&self, options: SubscribeOptions) -> Grant {
+        Grant {
+            qos: options.qos,
+            no_local: options.no_local || self.is_bridge,
+            retain_as_published: options.retain_as_published || self.is_bridge,
+            retained: when(options.retain_handling),
+            ..Grant::default()
+        }
     }
 
     pub(super) fn unsubscribe(&mut self, unsubscribe: &Unsubscribe<'_>, cx: &mut Context<'_>) {
-        let filters: Vec<_> = unsubscribe.filters.iter().map(str::to_owned).collect();
-        let reasons = vec![ReasonCode::Success; filters.len()];
-        self.awaited =
-            Some(Box::new(Awaited { id: unsubscribe.packet_id, is_subscribe: false, reasons }));
-        cx.requests.push((Token::default(), Request::Unsubscribe(Channel(0), filters)));
+        let (mut awaited, mut plain) = (Awaited::new(unsubscribe.packet_id, false), Vec::new());
+        for filter in unsubscribe.filters.iter() {
+            awaited.filters.push(match Source::parse(filter) {
+                Ok(Source::Topics) => {
+                    plain.push(filter.to_owned());
+                    (ReasonCode::Success, Some(Wait::Request(TOPICS)))
+                }
+                Ok(Source::Stream { .. }) if self.unsubscribe_from_stream(filter, cx) => {
+                    (ReasonCode::Success, None)
+                }
+                _ => (ReasonCode::NoSubscriptionExisted, None),
+            });
+        }
+        if !plain.is_empty() {
+            cx.requests.push((TOPICS, Request::Unsubscribe(Channel(0), plain)));
+        }
+        self.awaited = Some(awaited);
+        self.answer_if_settled(cx);
     }
 
-    pub(super) fn answer(&mut self, results: &[bool], cx: &mut Context<'_>) {
-        let Some(awaited) = self.awaited.take() else { return };
-        let Awaited { id: packet_id, is_subscribe, mut reasons } = *awaited;
-        let otherwise = if is_subscribe {
-            ReasonCode::QuotaExceeded
-        } else {
-            ReasonCode::NoSubscriptionExisted
+    /// The engine has said, for each filter of the request, whether it did as asked.
+    pub(super) fn request_answered(
+        &mut self,
+        token: Token,
+        results: &[bool],
+        cx: &mut Context<'_>,
+    ) {
+        let Some(awaited) = &mut self.awaited else { return };
+        let (reason, problem) = match awaited.is_subscribe {
+            true => (ReasonCode::QuotaExceeded, "the client has as many subscriptions as it may"),
+            false => (ReasonCode::NoSubscriptionExisted, ""),
         };
-        for (reason, is_done) in reasons.iter_mut().filter(|reason| !reason.is_error()).zip(results)
-        {
-            *reason = if *is_done { *reason } else { otherwise };
+        let result =
+            |is_done: &bool| if *is_done { Ok(()) } else { Err(Violation::new(reason, problem)) };
+        awaited.settle(Wait::Request(token), results.iter().map(result));
+        self.answer_if_settled(cx);
+    }
+
+    /// A failure that comes after its SUBACK is handed back, and ends the connection.
+    pub(super) fn reader_answered(
+        &mut self,
+        reader: ReaderId,
+        result: Result<(), Violation>,
+        cx: &mut Context<'_>,
+    ) -> Result<(), Violation> {
+        let wait = Wait::Reader(reader);
+        match &mut self.awaited {
+            Some(awaited) if awaited.waits().any(|other| other == wait) => {
+                awaited.settle(wait, [result])
+            }
+            _ => return result,
         }
-        let (properties, reasons, out) = (Properties::EMPTY, reasons[..].into(), cx.out.bytes());
-        let written = if is_subscribe {
-            SubAck { packet_id, properties, reasons }.encode(self.version, out)
-        } else {
-            UnsubAck { packet_id, properties, reasons }.encode(self.version, out)
+        self.answer_if_settled(cx);
+        Ok(())
+    }
+
+    fn answer_if_settled(&mut self, cx: &mut Context<'_>) {
+        let Some(awaited) = self.awaited.take_if(|awaited| awaited.waits().next().is_none()) else {
+            return;
         };
-        written.expect("the answer is shorter than the request");
+        let Awaited { id: packet_id, is_subscribe, filters, problem } = *awaited;
+        let reasons: SmallVec<[_; 16]> = filters.iter().map(|(reason, _)| *reason).collect();
+        let encode = |properties: Properties<'_>, out: &mut Vec<u8>| {
+            let reasons = reasons[..].into();
+            match is_subscribe {
+                true => SubAck { packet_id, properties, reasons }.encode(self.version, out),
+                false => UnsubAck { packet_id, properties, reasons }.encode(self.version, out),
+            }
+        };
+        match problem.filter(|_| is_subscribe) {
+            Some(problem) => self.reasons.in_acks().write(&problem, cx.out.bytes(), encode),
+            None => {
+                encode(Properties::EMPTY, cx.out.bytes()).expect("it is shorter than the request")
+            }
+        }
+        self.outbound.release(cx.now, &mut cx.out);
     }
 }

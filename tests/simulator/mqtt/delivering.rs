@@ -253,10 +253,8 @@ fn acknowledgements_keep_their_order_when_one_waits_for_the_disk() {
         .iter()
         .for_each(|(topic, len, _)| publisher.publish(world, topic, &vec![0; *len], AtLeastOnce));
     for (number, (.., reason)) in (1..).zip(cases) {
-        assert_eq!(
-            publisher.next(world),
-            Packet::PubAck(Ack::new(PacketId::new(number).unwrap(), reason))
-        );
+        let Packet::PubAck(ack) = publisher.next(world) else { panic!("no PUBACK") };
+        assert_eq!((ack.packet_id.get(), ack.reason), (number, reason));
     }
     // What one destination refuses, none takes; and an older client learns it from the close.
     let (mut older, _) = Mqtt::connect_with(world, Connect::new(Version::V311, "older"));

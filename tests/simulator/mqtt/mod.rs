@@ -3,8 +3,10 @@
 mod conformance;
 mod connecting;
 mod delivering;
+mod negotiated;
 mod overload;
 mod retained;
+mod streams;
 
 use tercet::unstable::codec::mqtt::Qos::{AtLeastOnce, AtMostOnce, ExactlyOnce};
 

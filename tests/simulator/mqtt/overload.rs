@@ -81,7 +81,8 @@ fn a_subscriber_that_cannot_be_given_its_qos_1_messages_is_told_and_closed() {
 
     let last = std::iter::repeat_with(|| slow.next(world))
         .find(|packet| !matches!(packet, Packet::Publish(_)));
-    assert_eq!(last, Some(Packet::Disconnect(Disconnect::new(ReasonCode::QuotaExceeded))));
+    let Some(Packet::Disconnect(end)) = last else { panic!("no DISCONNECT, but {last:?}") };
+    assert_eq!(end.reason, ReasonCode::QuotaExceeded);
 }
 
 #[test]

@@ -1,0 +1,279 @@
+//! Reads streams for a connection that is sent messages one at a time, at that connection's pace.
+//!
+//! A protocol opens readers, passes on the replies that are theirs, and calls [`Readers::run`] in
+//! each flush. Readers ask the engine for no more than a Kafka fetch does. They give way to each
+//! other only between batches, so those that share a pace have one batch inflated among them.
+
+mod partitions;
+mod start;
+mod watches;
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+pub use start::{BadStart, Progress, Start};
+use thiserror::Error;
+
+use self::partitions::Reader;
+use self::watches::Watches;
+use super::Context;
+use crate::batch::Offset;
+use crate::engine::stream::{PartitionId, Stream, StreamError, StreamId};
+use crate::engine::{Reply, Token};
+use crate::message::{Delivery, Encodings, Message};
+use crate::time::Instant;
+
+/// The work, roughly in bytes, that a connection's readers may do in one turn.
+const TURN_BUDGET: usize = 1 << 20;
+/// Reads that a connection may have ahead of its client. Each reader may have one regardless.
+const AHEAD: usize = 8;
+
+/// A reader's token has this bit, then a reader or a watched stream, and then a partition's index.
+const TOKEN_MARK: u64 = 1 << 63;
+const INDEX_BITS: u32 = 31;
+
+fn token(subject: u32, index: u32) -> Token {
+    Token(TOKEN_MARK | u64::from(subject) << INDEX_BITS | u64::from(index))
+}
+
+/// Whether the reply with this token is for [`Readers::reply`].
+pub fn owns(token: Token) -> bool {
+    token.0 & TOKEN_MARK != 0
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct ReaderId(u32);
+
+/// A record, as one reader came to it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Place {
+    pub reader: ReaderId,
+    pub partition: u32,
+    pub offset: Offset,
+}
+
+#[derive(Clone, Debug, Error, PartialEq, Eq)]
+pub enum ReadError {
+    #[error("the connection has as many stream readers, or reads as many partitions, as it may")]
+    TooMany,
+    #[error("an offset is a start only in a stream with one partition")]
+    AmbiguousOffset,
+    #[error("the offset is past the stream's end, which is {0}")]
+    PastEnd(Offset),
+    #[error("partition {0}: {1}")]
+    Partition(u32, StreamError),
+}
+
+/// What the protocol must hear of a reader.
+#[derive(Debug, PartialEq, Eq)]
+pub enum Notice {
+    /// Its start is fixed in every partition, so it will see all that is published from now on.
+    Placed(ReaderId),
+    /// It is closed.
+    Failed(ReaderId, ReadError),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Taken {
+    /// Sent, and nothing more will be heard of it.
+    Settled,
+    /// It holds the reader's progress back until [`Readers::finish`].
+    Unacknowledged,
+    /// The client can never take it.
+    Dropped,
+}
+
+/// The protocol's side of its readers. `T` is what it keeps with each.
+pub trait Sink<T> {
+    fn has_room(&self, consumer: &T, cx: &Context<'_>) -> bool;
+
+    fn wants(&mut self, consumer: &T, message: &Message<'_>) -> bool;
+
+    /// Sends the message that was last wanted. It has not expired.
+    fn take(
+        &mut self,
+        consumer: &T,
+        place: Place,
+        delivery: &Delivery<'_>,
+        cx: &mut Context<'_>,
+    ) -> Taken;
+}
+
+/// All the readers of one connection.
+#[derive(Debug)]
+pub struct Readers<T> {
+    /// In the order of their turns.
+    readers: VecDeque<Reader<T>>,
+    made: u32,
+    watches: Watches,
+    encodings: Encodings,
+    /// What is left for the turn that began at `turn`, in which there may be many flushes.
+    budget: usize,
+    turn: Option<Instant>,
+}
+
+impl<T> Default for Readers<T> {
+    fn default() -> Self {
+        Self {
+            readers: VecDeque::new(),
+            made: 0,
+            watches: Watches::default(),
+            encodings: Encodings::default(),
+            budget: TURN_BUDGET,
+            turn: None,
+        }
+    }
+}
+
+impl<T> Readers<T> {
+    /// A [`Notice`] follows.
+    pub fn open(
+        &mut self,
+        stream: &Arc<Stream>,
+        start: Start,
+        consumer: T,
+        cx: &Context<'_>,
+    ) -> Result<ReaderId, ReadError> {
+        let (limits, count) = (&cx.environment.limits, stream.definition.partitions);
+        let read: u32 = self.readers.iter().map(|other| other.stream.definition.partitions).sum();
+        if matches!(start, Start::Offset(_)) && count > 1 {
+            return Err(ReadError::AmbiguousOffset);
+        } else if self.readers.len() >= limits.readers || read + count > limits.partitions {
+            return Err(ReadError::TooMany);
+        }
+        self.made = self.made.wrapping_add(1);
+        let id = ReaderId(self.made);
+        self.readers.push_back(Reader::new(id, stream.clone(), start, consumer));
+        Ok(id)
+    }
+
+    /// Goes on from what [`progress`](Self::progress) gave. The reader is placed at once.
+    pub fn resume(
+        &mut self,
+        stream: &Arc<Stream>,
+        progress: &Progress,
+        consumer: T,
+        cx: &Context<'_>,
+    ) -> Result<ReaderId, ReadError> {
+        let id = self.open(stream, Start::First, consumer, cx)?;
+        self.find(id).expect("it was just opened").resume(progress);
+        Ok(id)
+    }
+
+    /// `None` until the reader is placed.
+    pub fn progress(&self, id: ReaderId) -> Option<Progress> {
+        self.readers.iter().find(|reader| reader.id == id)?.progress()
+    }
+
+    pub fn close(&mut self, id: ReaderId, cx: &mut Context<'_>) {
+        let at = self.readers.iter().position(|reader| reader.id == id);
+        if let Some(reader) = at.and_then(|at| self.readers.remove(at)) {
+            self.watches.forget(reader.stream.id(), id, cx);
+        }
+    }
+
+    /// Must be called when the connection ends, or its watches would outlive it.
+    pub fn close_all(&mut self, cx: &mut Context<'_>) {
+        for reader in self.readers.drain(..) {
+            self.watches.forget(reader.stream.id(), reader.id, cx);
+        }
+    }
+
+    pub fn consumers(&mut self) -> impl Iterator<Item = (ReaderId, &mut T)> {
+        self.readers.iter_mut().map(|reader| (reader.id, &mut reader.consumer))
+    }
+
+    fn find(&mut self, id: ReaderId) -> Option<&mut Reader<T>> {
+        self.readers.iter_mut().find(|reader| reader.id == id)
+    }
+
+    /// The client has finished with a record that was [`Taken::Unacknowledged`].
+    pub fn finish(&mut self, place: Place) {
+        if let Some(reader) = self.find(place.reader) {
+            reader.finish(place);
+        }
+    }
+
+    pub fn reply(&mut self, token: Token, reply: Reply, cx: &mut Context<'_>) -> Option<Notice> {
+        let subject = (token.0 >> INDEX_BITS) as u32;
+        let (id, index) = (ReaderId(subject), token.0 as u32 & ((1 << INDEX_BITS) - 1));
+        let is_placed = match reply {
+            Reply::Located(Ok(found)) => self.find(id)?.located(index, found),
+            Reply::Located(Err(error)) => {
+                self.find(id).map(|_| Err(ReadError::Partition(index, error)))?
+            }
+            Reply::Read(result) => {
+                self.find(id)?.read(index, result, cx.now.instant).map(|()| false)
+            }
+            Reply::Grown => {
+                for id in self.watches.fire(PartitionId { stream: StreamId(subject), index }) {
+                    self.find(id).expect("a closed reader waits for nothing").wake(index);
+                }
+                Ok(false)
+            }
+            _ => Ok(false),
+        };
+        match is_placed {
+            Ok(is_placed) => is_placed.then_some(Notice::Placed(id)),
+            Err(error) => {
+                self.close(id, cx);
+                Some(Notice::Failed(id, error))
+            }
+        }
+    }
+
+    /// Delivers what there is room for, and asks for more. An error names a reader that is closed;
+    /// the others go on at the next call.
+    pub fn run(
+        &mut self,
+        sink: &mut impl Sink<T>,
+        cx: &mut Context<'_>,
+    ) -> Result<(), (ReaderId, ReadError)> {
+        if self.turn.replace(cx.now.instant) != Some(cx.now.instant) {
+            self.budget = TURN_BUDGET;
+        }
+        // Asking comes first as well, so that busy readers cannot use up a new one's every turn.
+        self.ask(cx);
+        while self.budget > 0
+            && let Some(at) = (self.readers.iter())
+                .position(|reader| reader.has_records() && sink.has_room(&reader.consumer, cx))
+        {
+            let id = self.readers[at].id;
+            match self.readers[at].offer(sink, &mut self.budget, &mut self.encodings, cx) {
+                Ok(true) => {
+                    let served = self.readers.remove(at);
+                    self.readers.extend(served);
+                }
+                // It keeps the lead, so that no other reader inflates a batch meanwhile.
+                Ok(false) => self.readers.make_contiguous()[..=at].rotate_right(1),
+                Err(error) => {
+                    self.close(id, cx);
+                    return Err((id, error));
+                }
+            }
+        }
+        self.ask(cx);
+        Ok(())
+    }
+
+    fn ask(&mut self, cx: &mut Context<'_>) {
+        let mut ahead: usize = self.readers.iter().map(Reader::ahead).sum();
+        for reader in &mut self.readers {
+            reader.retry_at.take_if(|due| *due <= cx.now.instant);
+            ahead -= reader.ahead();
+            while self.budget > 0
+                && (reader.ahead() == 0 || ahead + reader.ahead() < AHEAD)
+                && let Some(cost) = reader.ask(&mut self.watches, cx)
+            {
+                self.budget = self.budget.saturating_sub(cost);
+            }
+            ahead += reader.ahead();
+        }
+    }
+
+    /// When `run` must next be called if nothing else happens.
+    pub fn deadline(&self) -> Option<Instant> {
+        let retries = self.readers.iter().filter_map(|reader| reader.retry_at);
+        retries.chain(self.turn.filter(|_| self.budget == 0)).min()
+    }
+}
