@@ -80,6 +80,8 @@ impl Fixture {
         (config.data_dir, config.cores) = (_directory.path().into(), 2.try_into().ok());
         (config.mqtt, config.kafka, config.amqp, config.http) =
             ("127.0.0.1:0".parse().ok(), None, None, None);
+        // The figures allocate as time passes, whether or not there are messages.
+        config.sys_interval = Duration::ZERO;
         let mut broker = None;
         let (allocations, _) = count(|| broker = Some(Broker::start(config).unwrap()));
         assert!(allocations > 0, "the shards' allocations are not being counted");

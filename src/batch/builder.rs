@@ -87,8 +87,9 @@ impl BatchBuilder {
     /// Appends a record whose body [`encode_record_body`](super::encode_record_body) wrote.
     pub fn push_body(&mut self, out: &mut Vec<u8>, timestamp: i64, body: &[u8]) {
         let (offset_delta, timestamp_delta) = self.place(timestamp);
-        encode_record_head(out, offset_delta, timestamp_delta, body.len());
-        out.extend_from_slice(body);
+        let (attributes, contents) = body.split_first().expect("a body begins with its attributes");
+        encode_record_head(out, *attributes, offset_delta, timestamp_delta, contents.len());
+        out.extend_from_slice(contents);
     }
 
     /// Counts one more record, and returns its offset and timestamp deltas.

@@ -5,8 +5,8 @@
 
 use super::{BatchError, BatchHeader, Offset, TimestampType, varint};
 
-/// No bit of a record's attributes is defined.
-const RECORD_ATTRIBUTES: u8 = 0;
+/// Kafka defines no bit of a record's attributes.
+const NO_ATTRIBUTES: u8 = 0;
 
 /// A header's name, and its value unless that is null.
 pub type Header<'a> = (&'a [u8], Option<&'a [u8]>);
@@ -17,6 +17,7 @@ pub struct Record<'a> {
     pub offset: Offset,
     /// In ms since the epoch: the broker's time if the batch has log-append time.
     pub timestamp: i64,
+    pub attributes: u8,
     pub key: Option<&'a [u8]>,
     pub value: Option<&'a [u8]>,
     headers: Headers<'a>,
@@ -108,7 +109,7 @@ impl<'a> Records<'a> {
     fn take_record(&mut self) -> Option<Record<'a>> {
         let start = self.rest;
         let body = &mut varint::take_bytes(&mut self.rest)?;
-        let _attributes = body.split_off_first()?;
+        let attributes = *body.split_off_first()?;
         let created = self.base_timestamp.wrapping_add(varint::take_i64(body)?);
         let offset = self.base_offset + i64::from(varint::take_i32(body)?);
         let key = varint::take_nullable(body)?;
@@ -120,7 +121,15 @@ impl<'a> Records<'a> {
         }
         let bytes = &start[..start.len() - self.rest.len()];
         let timestamp = self.append_time.unwrap_or(created);
-        body.is_empty().then_some(Record { offset, timestamp, key, value, headers, bytes })
+        body.is_empty().then_some(Record {
+            offset,
+            timestamp,
+            attributes,
+            key,
+            value,
+            headers,
+            bytes,
+        })
     }
 }
 
@@ -163,12 +172,23 @@ pub fn encode_record<'h>(
         + varint::nullable_len(value)
         + varint::len(header_count)
         + headers_len;
-    encode_record_head(out, offset_delta, timestamp_delta, body_len);
-    encode_record_body(out, key, value, headers);
+    encode_record_head(out, NO_ATTRIBUTES, offset_delta, timestamp_delta, body_len);
+    encode_contents(out, key, value, headers);
 }
 
-/// Appends the part of a record that does not depend on its place in a batch.
+/// Appends the part of a record that does not depend on its place in a batch. Its first byte
+/// is the record's attributes, which the caller may then set.
 pub fn encode_record_body<'h>(
+    out: &mut Vec<u8>,
+    key: Option<&[u8]>,
+    value: Option<&[u8]>,
+    headers: impl IntoIterator<Item = Header<'h>, IntoIter: Clone>,
+) {
+    out.push(NO_ATTRIBUTES);
+    encode_contents(out, key, value, headers);
+}
+
+fn encode_contents<'h>(
     out: &mut Vec<u8>,
     key: Option<&[u8]>,
     value: Option<&[u8]>,
@@ -184,20 +204,21 @@ pub fn encode_record_body<'h>(
     }
 }
 
-/// Appends what comes before a record's body of `body_len` bytes.
+/// Appends what comes before a record's key, value and headers, which take `body_len` bytes.
 pub(super) fn encode_record_head(
     out: &mut Vec<u8>,
+    attributes: u8,
     offset_delta: i32,
     timestamp_delta: i64,
     body_len: usize,
 ) {
-    let len = size_of_val(&RECORD_ATTRIBUTES)
+    let len = size_of_val(&attributes)
         + varint::len(timestamp_delta)
         + varint::len(offset_delta.into())
         + body_len;
     out.reserve(varint::len(len as i64) + len);
     varint::put(out, len as i64);
-    out.push(RECORD_ATTRIBUTES);
+    out.push(attributes);
     varint::put(out, timestamp_delta);
     varint::put(out, offset_delta.into());
 }

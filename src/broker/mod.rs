@@ -86,6 +86,7 @@ impl Broker {
             sync: config.sync,
             sync_interval: config.sync_interval,
             kafka_advertised: config.kafka_advertised,
+            sys_interval: config.sys_interval,
             seed: random_seed(),
         };
         let shards = Shards::start(settings, directory, listeners)?;

@@ -50,6 +50,9 @@ pub struct Serve {
     /// The longest that a message waits for its sync to begin under `--sync=interval`
     #[arg(long, value_name = "TIME", default_value = "100ms", value_parser = humantime::parse_duration)]
     sync_interval: Duration,
+    /// How often the figures under `$SYS/broker/` are refreshed; 0 turns them off
+    #[arg(long, value_name = "TIME", default_value = "10s", value_parser = humantime::parse_duration)]
+    sys_interval: Duration,
 }
 
 impl Serve {
@@ -86,6 +89,7 @@ impl Serve {
         config.mqtt_max_keep_alive = self.mqtt_max_keep_alive;
         config.kafka_advertised = self.kafka_advertised;
         (config.sync, config.sync_interval) = (self.sync, self.sync_interval);
+        config.sys_interval = self.sys_interval;
         config
     }
 }

@@ -38,6 +38,8 @@ pub struct Config {
     pub sync: SyncMode,
     /// How long a message acknowledged under [`SyncMode::Interval`] waits for its sync to begin.
     pub sync_interval: Duration,
+    /// How often the figures under `$SYS/broker/` are refreshed. With zero there are none.
+    pub sys_interval: Duration,
 }
 
 impl Default for Config {
@@ -56,6 +58,7 @@ impl Default for Config {
             kafka_advertised: None,
             sync: SyncMode::Always,
             sync_interval: Duration::from_millis(100),
+            sys_interval: Duration::from_secs(10),
         }
     }
 }

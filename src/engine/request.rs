@@ -179,6 +179,8 @@ pub enum Refusal {
     DiskUnavailable,
     #[error("retained messages are at their limit")]
     RetainedFull,
+    #[error("topics under $SYS are the broker's own")]
+    Reserved,
     #[error("a partition that would take the message is damaged")]
     Damaged,
 }

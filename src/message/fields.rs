@@ -6,7 +6,7 @@ use std::borrow::Cow;
 
 use smallvec::SmallVec;
 
-use super::Value;
+use super::{Origin, Value};
 use crate::time::Timestamp;
 
 /// The most headers that cross from one protocol to another. Each takes ten times the memory here
@@ -37,6 +37,8 @@ pub struct Fields<'a> {
     /// A valid topic, which may begin with `$queue/` or `$stream/`.
     pub reply_to: Option<Cow<'a, str>>,
     pub expires_at: Option<Timestamp>,
+    /// The publisher's protocol, if the message is read from a stream that made a record of it.
+    pub collected_from: Option<Origin>,
     /// How many things the publisher sent that have no place here.
     pub omitted: usize,
 }

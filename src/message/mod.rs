@@ -51,6 +51,16 @@ pub struct MessageId {
     pub sequence: u64,
 }
 
+impl MessageId {
+    /// Reads what `Display` writes.
+    pub fn parse(text: &str) -> Option<Self> {
+        let (source, rest) = text.split_once('-')?;
+        let (part, sequence) = rest.split_once('-')?;
+        let source = u64::from_str_radix(source, 16).ok()?;
+        Some(Self { source, part: part.parse().ok()?, sequence: sequence.parse().ok()? })
+    }
+}
+
 impl fmt::Display for MessageId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(Numeral::from(*self).as_str())

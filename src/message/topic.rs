@@ -56,6 +56,19 @@ fn check_text(text: &str) -> Result<(), TopicError> {
     }
 }
 
+/// Whether the topic is in the tree that tells of the broker's present state.
+#[inline]
+pub fn is_system(topic: &str) -> bool {
+    topic.strip_prefix("$SYS").is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
+}
+
+/// Whether only the broker may publish on the topic. A Mosquitto bridge reports its own state.
+#[inline]
+pub fn is_reserved(topic: &str) -> bool {
+    let bridge = || topic.strip_prefix("$SYS/broker/connection/")?.strip_suffix("/state");
+    is_system(topic) && bridge().is_none_or(|id| id.contains('/'))
+}
+
 pub fn has_wildcard(filter: &str) -> bool {
     memchr::memchr2(b'+', b'#', filter.as_bytes()).is_some()
 }

@@ -132,7 +132,7 @@ pub enum Cause {
 impl Cause {
     pub fn describe(self) -> &'static str {
         match self {
-            Cause::Gone => "the connection was lost",
+            Cause::Gone => "the socket was closed",
             Cause::Silent => "it did not say who it is in time",
             Cause::TakenOver => "another connection has taken its client id",
             Cause::Overflow => "too much is waiting to be sent to it",

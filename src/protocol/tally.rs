@@ -9,6 +9,9 @@ pub struct Tally {
     delivered: Cell<u64>,
     dropped: Cell<u64>,
     omitted: Cell<u64>,
+    refused: Cell<u64>,
+    control_received: Cell<u64>,
+    control_sent: Cell<u64>,
 }
 
 impl Tally {
@@ -18,10 +21,31 @@ impl Tally {
         self.omitted.update(|count| count + omitted as u64);
     }
 
+    /// Counts a message that was refused before it reached the engine.
+    pub fn refusal(&self) {
+        self.refused.update(|count| count + 1);
+    }
+
+    /// Counts MQTT packets other than PUBLISH.
+    #[inline]
+    pub fn control(&self, received: u64, sent: u64) {
+        self.control_received.update(|count| count + received);
+        self.control_sent.update(|count| count + sent);
+    }
+
+    pub fn control_received(&self) -> u64 {
+        self.control_received.get()
+    }
+
+    pub fn control_sent(&self) -> u64 {
+        self.control_sent.get()
+    }
+
     pub fn added_to(&self, mut counters: Counters) -> Counters {
         counters.delivered += self.delivered.get();
         counters.dropped += self.dropped.get();
         counters.omitted += self.omitted.get();
+        counters.refused += self.refused.get();
         counters
     }
 }

@@ -41,7 +41,7 @@ impl Server {
                 connections: self.connections.counts(),
                 subscriptions: self.engine.subscriptions(),
                 retained: self.engine.retained_topics(),
-                counters: self.connections.environment.tally.added_to(self.engine.counters()),
+                counters: self.counters(),
                 stored_bytes: self.engine.store().stored_bytes(),
                 is_disk_available: self.engine.store().is_available(),
                 damaged_partitions: self.engine.store().damaged_logs(),

@@ -66,9 +66,15 @@ pub(super) struct Connection {
     pub last_heard: Instant,
     pub timer: Option<Instant>,
     pub is_touched: bool,
+    /// Its arrival was published, and so its end will be.
+    pub is_announced: bool,
 }
 
 impl Connection {
+    pub fn is_open(&self) -> bool {
+        self.life == Life::Open
+    }
+
     pub fn unsent(&self) -> usize {
         self.outbox.len() + self.sending.unwrap_or(0)
     }
@@ -134,6 +140,7 @@ impl Connections {
             last_heard: self.now.instant,
             timer: None,
             is_touched: false,
+            is_announced: false,
         });
         let id = ConnectionId { index: index as u32, generation: self.generation };
         self.touch(id);

@@ -6,8 +6,9 @@ use super::connections::{Connection, Departure, Life, Receiving};
 use super::inbound::Wait;
 use super::{Envelope, Server};
 use crate::buffer::{SHARE_FROM, Slice};
-use crate::engine::{ConnectionId, Outcome, Publish};
+use crate::engine::{ConnectionId, Outcome, Publish, Refusal, Target};
 use crate::mesh::Core;
+use crate::message::topic::is_reserved;
 use crate::protocol::Step;
 
 /// The work, roughly in bytes copied, that one connection, or the mesh, may cause in one turn.
@@ -31,6 +32,7 @@ impl Connection {
 impl Server {
     /// `bytes` need last only for this call.
     pub fn received(&mut self, id: ConnectionId, bytes: &[u8]) {
+        self.system.counts.bytes_received += bytes.len() as u64;
         let now = self.connections.now.instant;
         let Some(connection) = self.connections.touch(id) else { return };
         if connection.socket.layer.is_some() {
@@ -197,11 +199,17 @@ impl Server {
             }
         };
         self.submit_requests(id);
+        let mut is_announced = true;
         if let Some(connection) = self.connections.get(id) {
+            is_announced = connection.is_announced;
             connection.spent += FRAME_COST + len + (self.engine.work() - work_before);
             connection.read_ahead += if connection.holds > 0 { len } else { 0 };
         }
         self.dispatch_events();
+        // After the events, so that a connection which this one takes over has ended first.
+        if !is_announced {
+            self.announce_arrival(id);
+        }
         Ok(len)
     }
 
@@ -239,6 +247,10 @@ pub(super) fn publish_for(
     engine: &mut crate::engine::Engine,
     connections: &mut super::connections::Connections,
 ) -> Option<Outcome> {
+    if matches!(publish.target, Target::Topic(topic) if is_reserved(topic)) {
+        connections.environment.tally.refusal();
+        return Some(Outcome::Refused(Refusal::Reserved));
+    }
     let connection = connections.get(id)?;
     let (client, origin) = (connection.protocol.client().cloned(), connection.socket.protocol);
     engine.publish(publish, (id, client.as_deref().unwrap_or_default(), origin), connections)

@@ -11,6 +11,7 @@ mod input;
 mod output;
 mod server;
 mod socket;
+mod system;
 mod transport;
 
 use std::collections::VecDeque;
@@ -19,6 +20,7 @@ use std::time::Duration;
 pub use command::{Answer, Command, CoreStatus};
 pub use server::Server;
 pub use socket::{Handle, NetOp, Socket};
+pub use system::SystemNote;
 pub use transport::{Layer, Transport};
 
 use crate::config::{Limits, SyncMode};
@@ -36,6 +38,8 @@ pub struct Settings {
     pub sync: SyncMode,
     pub sync_interval: Duration,
     pub kafka_advertised: Option<(String, u16)>,
+    /// How often the figures under `$SYS` are refreshed. Zero is never.
+    pub sys_interval: Duration,
     /// Random, and secret from clients.
     pub seed: u64,
 }
@@ -45,6 +49,7 @@ pub struct Settings {
 pub enum Envelope {
     Recovery(RecoveryNote),
     Engine(Note),
+    System(SystemNote),
     /// A socket that moves, with the bytes for its protocol that were read from it.
     Socket(Box<(Socket, Vec<u8>)>),
 }
@@ -140,6 +145,7 @@ impl Shard {
             (Envelope::Recovery(note), _) => self.recover(|recovery| recovery.receive(note)),
             (Envelope::Engine(note), State::Recovering(_, early)) => early.push((from, note)),
             (Envelope::Engine(note), State::Running(server)) => server.receive(from, note),
+            (Envelope::System(note), State::Running(server)) => server.receive_system(note),
             (Envelope::Socket(moved), State::Running(server)) => server.adopt(moved.0, &moved.1),
             _ => {}
         }

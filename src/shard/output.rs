@@ -27,6 +27,7 @@ const RECEIVES_IN_A_TURN: usize = 256;
 impl Server {
     /// The socket took `len` more bytes. Returns whether the connection still exists.
     pub fn sent(&mut self, id: ConnectionId, len: usize) -> bool {
+        self.system.counts.bytes_sent += len as u64;
         let connection = self.connections.touch(id);
         connection
             .map(|connection| connection.sending = connection.sending.map(|left| left - len))
@@ -87,7 +88,10 @@ impl Server {
         if is_finished {
             let fault =
                 self.connections.get(id).and_then(|found| found.socket.layer.as_ref()?.fault());
-            self.hang_up(id, fault.map_or(Hangup::Goodbye, Hangup::fault));
+            match fault.map(Hangup::fault) {
+                Some(fault) => self.hang_up(id, fault),
+                None => self.close(id, Cause::Gone),
+            }
         } else if is_silent {
             self.close(id, Cause::Silent);
         } else if is_overflowing {
@@ -161,14 +165,18 @@ impl Server {
     }
 
     pub(super) fn hang_up(&mut self, id: ConnectionId, hangup: Hangup) {
-        if let Hangup::Fault(reason) = hangup {
+        if let Hangup::Fault(reason) = &hangup {
             self.report(id, &format!("is closed: {reason}"));
         }
-        self.close(id, Cause::Gone);
+        self.end(id, Cause::Gone, Some(&hangup));
+    }
+
+    pub(super) fn close(&mut self, id: ConnectionId, cause: Cause) {
+        self.end(id, cause, None);
     }
 
     /// Ends the protocol and its part in the engine. The socket follows once its bytes have left.
-    pub(super) fn close(&mut self, id: ConnectionId, cause: Cause) {
+    fn end(&mut self, id: ConnectionId, cause: Cause, hangup: Option<&Hangup>) {
         if !matches!(cause, Cause::Gone | Cause::Shutdown) {
             self.report(id, &format!("is closed: {}", cause.describe()));
         }
@@ -191,6 +199,7 @@ impl Server {
             publish_for(id, &will, &mut self.engine, &mut self.connections);
             self.scratch = Default::default();
         }
+        self.announce_end(id, cause, hangup);
     }
 
     /// What a client chose is logged in its debug form, which escapes control characters.

@@ -8,6 +8,7 @@ use slab::Slab;
 use super::command::CONTROL;
 use super::connections::Connections;
 use super::input::TURN_BUDGET;
+use super::system::System;
 use super::{Answer, Envelope, NetOp, Phase, Settings, Socket};
 use crate::engine::stream::{Stream, StreamError, record};
 use crate::engine::{ConnectionId, Engine, Event, Note};
@@ -29,6 +30,7 @@ pub struct Server {
     pub(super) net: VecDeque<NetOp>,
     pub(super) moves: Vec<(Core, Envelope)>,
     pub(super) creations: Slab<Answer<Result<Arc<Stream>, StreamError>>>,
+    pub(super) system: System,
     accepted: usize,
     pub(super) is_stopping: bool,
 }
@@ -57,6 +59,7 @@ impl Server {
             store.manifest().run,
         );
         Ok(Self {
+            system: System::new(placement.here(), settings.sys_interval, now.instant),
             engine: Engine::new(store, placement, (limits, sync), describe, now)?,
             connections: Connections::new(environment, now),
             scratch: Scratch::default(),
@@ -88,6 +91,7 @@ impl Server {
 
     /// Deals a new socket to the next core. An MQTT one stays until CONNECT says where it belongs.
     pub fn accept(&mut self, socket: Socket) {
+        self.system.counts.sockets += 1;
         let placement = &self.connections.environment.placement;
         let core = match socket.protocol {
             Origin::Mqtt => placement.here(),
@@ -192,6 +196,7 @@ impl Server {
             self.dispatch_events();
         }
         self.run_waiting_connections();
+        self.report_figures();
         self.engine.run_due(&mut self.connections);
         self.flush_connections();
         self.engine.end_turn();
@@ -210,7 +215,10 @@ impl Server {
     pub(super) fn deadline(&self) -> Option<Instant> {
         let at_once =
             (!self.runnable.is_empty() || !self.unreceiving.is_empty()).then_some(Instant(0));
-        at_once.or_else(|| earliest(self.connections.deadline(), self.engine.deadline()))
+        let figures = self.system.deadline().filter(|_| self.engine.is_serving());
+        at_once.or_else(|| {
+            earliest(earliest(self.connections.deadline(), figures), self.engine.deadline())
+        })
     }
 
     pub(super) fn stop(&mut self) {

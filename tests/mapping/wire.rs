@@ -137,10 +137,10 @@ fn collect(delivery: &Delivery<'_>, key: Option<&[u8]>) -> Vec<u8> {
     let collected = Collected { key: key.or(delivery.fields().key.as_deref()), names_topic: true };
     let mut body = Vec::new();
     let timestamp = record::write_body(delivery, collected, &mut body);
-    let mut inner = vec![0];
+    let mut inner = vec![body[0]];
     put_varint(&mut inner, timestamp.0);
     put_varint(&mut inner, 0);
-    inner.extend(body);
+    inner.extend(&body[1..]);
     let mut record = Vec::new();
     put_varint(&mut record, inner.len() as i64);
     record.extend(inner);

@@ -1,7 +1,8 @@
 //! The retained messages of the topics that this core owns. Values live in the store's table, and
-//! only the topics are kept here, in order, for filters to walk.
+//! only the topics are kept here, in order, for filters to walk. Values under `$SYS` are true only
+//! of a running broker, so they are kept here and never stored.
 
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::ops::Bound;
 
 use serde::{Deserialize, Serialize};
@@ -12,7 +13,7 @@ use crate::engine::ticket::TicketId;
 use crate::engine::{Engine, Note, Refusal};
 use crate::log::{Change, Kind, Sequence, StorageError, Store, Stored, Urgency};
 use crate::mesh::{Core, CoreSet, Slot};
-use crate::message::topic::overlap;
+use crate::message::topic::{is_reserved, is_system, overlap};
 use crate::message::{Message, MessageId, Origin, Qos};
 use crate::time::Timestamp;
 
@@ -22,7 +23,7 @@ const ENTRY_COST: usize = 128;
 const PAGE_BYTES: usize = 128 << 10;
 const PAGE_STEPS: usize = 1024;
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) struct Retained {
     qos: u8,
     origin: Origin,
@@ -86,6 +87,7 @@ pub struct Page {
 #[derive(Debug, Default)]
 pub(in crate::engine) struct Shelf {
     topics: BTreeSet<String>,
+    unstored: BTreeMap<String, Retained>,
     bytes: usize,
     /// Publishers that wait for a commit, in the order of the commits.
     waiters: VecDeque<(Sequence, Core, TicketId)>,
@@ -107,8 +109,33 @@ impl Shelf {
         })
     }
 
+    /// Topics under `$SYS` do not count.
     pub fn len(&self) -> usize {
-        self.topics.len()
+        self.topics.len() - self.unstored.len()
+    }
+
+    fn keep_unstored(&mut self, message: &Message<'_>) {
+        let topic = message.topic;
+        // The broker's own figures are few and small, and take none of its clients' room.
+        let cost = |value: &Retained| match is_reserved(topic) {
+            true => 0,
+            false => {
+                ENTRY_COST
+                    + 2 * topic.len()
+                    + value.publisher.len()
+                    + value.native.len()
+                    + value.payload.len()
+            }
+        };
+        self.bytes -= self.unstored.remove(topic).as_ref().map_or(0, cost);
+        if message.payload.is_empty() {
+            self.topics.remove(topic);
+        } else {
+            let value = Retained::of(message);
+            self.bytes += cost(&value);
+            self.topics.insert(topic.into());
+            self.unstored.insert(topic.into(), value);
+        }
     }
 }
 
@@ -146,7 +173,9 @@ impl Engine {
         message: &Message<'_>,
         owner: Core,
     ) -> Option<Refusal> {
-        if self.unavailable.contains(owner) {
+        if is_reserved(message.topic) {
+            return None;
+        } else if self.unavailable.contains(owner) && !is_system(message.topic) {
             return Some(Refusal::DiskUnavailable);
         }
         (self.shelf.full.contains(owner) && !message.payload.is_empty())
@@ -160,6 +189,12 @@ impl Engine {
         ticket: Option<TicketId>,
         from: (Core, Publisher),
     ) {
+        self.work += ENTRY_COST + message.payload.len();
+        if is_system(message.topic) {
+            self.shelf.keep_unstored(message);
+            self.settle_tickets(ticket.map(|ticket| (from.0, ticket)), true);
+            return self.announce_shelf();
+        }
         let topic = message.topic.to_owned();
         // MQTT-3.3.1-6: an empty payload clears the topic.
         let change = match message.payload.is_empty() {
@@ -176,7 +211,6 @@ impl Engine {
         } else {
             self.shelf.topics.insert(topic);
         }
-        self.work += ENTRY_COST + message.payload.len();
         self.slow_if_behind(from);
         match ticket {
             Some(ticket) if is_awaited => self.shelf.waiters.push_back((sequence, from.0, ticket)),
@@ -217,10 +251,11 @@ impl Engine {
             let later = (Bound::Included(&from), Bound::Unbounded);
             let Some(topic) = self.shelf.topics.range::<String, _>(later).next() else { break };
             if overlap(filter, topic) {
-                bytes += cost(&self.store, topic);
-                page.messages.extend(
-                    self.store.table().get::<Retained>(topic).map(|value| (topic.clone(), value)),
-                );
+                let unstored = self.shelf.unstored.get(topic).cloned();
+                bytes += cost(&self.store, topic)
+                    + unstored.as_ref().map_or(0, |value| value.native.len() + value.payload.len());
+                let value = unstored.or_else(|| self.store.table().get::<Retained>(topic));
+                page.messages.extend(value.map(|value| (topic.clone(), value)));
             }
             page.next = next_candidate(filter, topic);
             self.work += ENTRY_COST;

@@ -7,6 +7,7 @@ mod error;
 mod evidence;
 mod partition;
 mod producers;
+mod provenance;
 mod read;
 pub mod record;
 mod router;

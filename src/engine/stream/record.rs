@@ -5,6 +5,7 @@ use std::borrow::Cow;
 use smallvec::SmallVec;
 
 use super::Stream;
+use super::provenance::Provenance;
 use crate::batch::{NO_TIMESTAMP, Record, Source, encode_record_body};
 use crate::message::flat::{self, Typed, Types};
 use crate::message::topic::check_topic;
@@ -24,7 +25,7 @@ pub struct Collected<'a> {
 /// The headers that follow the publisher's own. There is room for every one of them.
 type Added<'a> = SmallVec<[(&'static str, &'a [u8]); 12]>;
 
-/// Appends the key, value and headers of the message's record, and returns its timestamp.
+/// Appends the attributes, key, value and headers of the message's record, and returns its timestamp.
 pub fn write_body(
     delivery: &Delivery<'_>,
     collected: Collected<'_>,
@@ -79,12 +80,21 @@ fn translate_body(delivery: &Delivery<'_>, collected: Collected<'_>, out: &mut V
     add(flat::TOPIC, collected.names_topic.then_some(message.topic.as_bytes()));
     add(flat::TYPES, types.as_deref().map(str::as_bytes));
 
+    let provenance = Provenance {
+        origin: message.origin,
+        before_qos: added.iter().take_while(|(name, _)| *name != flat::QOS).count(),
+        own_id: fields.id.is_some(),
+        own_key: fields.key.is_some(),
+        own_timestamp: fields.timestamp.is_some(),
+    };
     let own = fields.headers.iter().map(|header| {
         (header.name.as_bytes(), (header.value.kind != Kind::Null).then_some(&*header.value.bytes))
     });
     let added = added.iter().map(|&(name, value)| (name.as_bytes(), Some(value)));
     let value = (!fields.null).then_some(message.payload.bytes());
+    let start = out.len();
     encode_record_body(out, collected.key, value, own.chain(added));
+    out[start] = provenance.to_byte();
 }
 
 fn stated_types(fields: &Fields<'_>) -> Option<String> {
@@ -148,7 +158,53 @@ pub fn stored<'a>(
     let id =
         MessageId { source: stream.uuid().as_u64_pair().0, part, sequence: record.offset.0 as u64 };
     let qos = if source == Source::Unacknowledged { Qos::AtMostOnce } else { Qos::AtLeastOnce };
-    (message(record, topic, id, qos), describe)
+    let mut message = message(record, topic, id, qos);
+    let Some((provenance, own)) = translated(record).filter(|_| source == Source::Collected) else {
+        return (message, describe);
+    };
+    let added = |name: &str| {
+        let (_, value) = record.headers().skip(own).find(|(found, _)| *found == name.as_bytes())?;
+        str::from_utf8(value?).ok()
+    };
+    message.retain = added(flat::RETAIN).is_some();
+    message.publisher = added(flat::CLIENT).unwrap_or_default();
+    if !provenance.own_id {
+        message.id = added(flat::ID).and_then(MessageId::parse).unwrap_or(id);
+    }
+    (message, describe_translated)
+}
+
+/// How the broker made a record of a message, and how many of the headers are the publisher's.
+fn translated(record: &Record<'_>) -> Option<(Provenance, usize)> {
+    let provenance = Provenance::from_byte(record.attributes)?;
+    let is_qos = |(_, (name, _)): &(usize, (&[u8], _))| *name == flat::QOS.as_bytes();
+    let (qos_at, _) = record.headers().enumerate().filter(is_qos).last()?;
+    Some((provenance, qos_at.checked_sub(provenance.before_qos)?))
+}
+
+/// Undoes [`translate_body`]: the fields are those that the message had when it was published.
+fn describe_translated<'a>(message: &Message<'a>) -> Fields<'a> {
+    let (mut fields, mut added) = (Fields::default(), Fields::default());
+    let Some(record) = Record::parse(message.native) else { return fields };
+    let Some((provenance, own)) = translated(&record) else { return fields };
+    for (index, (name, value)) in record.headers().enumerate() {
+        let list = if index < own { &mut fields } else { &mut added };
+        list.push(String::from_utf8_lossy(name), value.map_or(Value::NULL, Value::untyped));
+    }
+    let mut types = Types::take(&mut added);
+    restore_types(&mut fields, &mut types);
+    restore_types(&mut added, &mut types);
+    take_named_fields(&mut added);
+    let key = added.take(flat::KEY, Value::non_null).map(|key| key.bytes);
+    Fields {
+        headers: fields.headers,
+        id: added.id.filter(|_| provenance.own_id),
+        key: key.or(record.key.map(Cow::Borrowed)).filter(|_| provenance.own_key),
+        timestamp: provenance.own_timestamp.then_some(message.received),
+        null: record.value.is_none(),
+        collected_from: Some(provenance.origin),
+        ..added
+    }
 }
 
 /// The fields of a message that [`message`] made.
@@ -170,13 +226,15 @@ pub fn describe<'a>(message: &Message<'a>) -> Fields<'a> {
     fields
 }
 
-fn read_headers(fields: &mut Fields<'_>, message: &Message<'_>) {
-    let mut types = Types::take(fields);
+fn restore_types(fields: &mut Fields<'_>, types: &mut Types) {
     for header in &mut fields.headers {
         if let Some(kind) = types.next(&header.name) {
             header.value.restore(kind);
         }
     }
+}
+
+fn take_named_fields(fields: &mut Fields<'_>) {
     fields.id = fields.take(flat::ID, Value::non_null);
     fields.content_type = fields.take(flat::CONTENT_TYPE, Value::to_text);
     fields.utf8 = fields.take(flat::UTF8, Value::parse).unwrap_or(false);
@@ -184,6 +242,12 @@ fn read_headers(fields: &mut Fields<'_>, message: &Message<'_>) {
     fields.reply_to =
         fields.take(flat::REPLY_TO, |value| value.to_text().filter(|to| check_topic(to).is_ok()));
     fields.expires_at = fields.take(flat::EXPIRES_AT, Value::parse).map(Timestamp);
+}
+
+fn read_headers(fields: &mut Fields<'_>, message: &Message<'_>) {
+    let mut types = Types::take(fields);
+    restore_types(fields, &mut types);
+    take_named_fields(fields);
     // These two are in the message already.
     fields.take(flat::QOS, |value| parse_qos(value.text()?));
     fields.take(flat::RETAIN, Value::parse::<bool>);

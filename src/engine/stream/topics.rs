@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use crate::message::topic::{check_filter, check_topic, has_wildcard, overlap};
+use crate::message::topic::{check_filter, check_topic, has_wildcard, is_reserved, overlap};
 
 const KEY_LEVEL: &str = "{key}";
 const NO_FILTER: &str = "none";
@@ -62,7 +62,9 @@ impl Topics {
         let mut seen = std::collections::BTreeSet::new();
         texts.retain(|text| seen.insert(text.clone()));
         let filters: Vec<_> = texts.iter().map(|t| Filter::parse(t)).collect::<Result<_, _>>()?;
-        if let Some(first) = filters.first().filter(|first| !has_wildcard(&first.pattern)) {
+        let is_home =
+            |first: &&Filter| !has_wildcard(&first.pattern) && !is_reserved(&first.pattern);
+        if let Some(first) = filters.first().filter(is_home) {
             home.clone_from(&first.pattern);
         }
         Ok(Self { home, filters })
@@ -101,11 +103,18 @@ impl Topics {
             return key
                 .map(|key| template.pattern.replacen('+', key, 1))
                 .filter(|topic| check_topic(topic).is_ok())
-                .map(Cow::Owned)
-                .ok_or("the key is a topic level: it must be UTF-8 without '/', '+', '#' or NUL");
+                .ok_or("the key is a topic level: it must be UTF-8 without '/', '+', '#' or NUL")
+                .and_then(|topic| match is_reserved(&topic) {
+                    true => {
+                        Err("the record's topic would be under $SYS, which is the broker's own")
+                    }
+                    false => Ok(Cow::Owned(topic)),
+                });
         }
         let collected = |topic: &&str| {
-            check_topic(topic).is_ok() && self.filters.iter().any(|f| overlap(&f.pattern, topic))
+            check_topic(topic).is_ok()
+                && !is_reserved(topic)
+                && self.filters.iter().any(|f| overlap(&f.pattern, topic))
         };
         Ok(Cow::Borrowed(claimed.filter(collected).unwrap_or(&self.home)))
     }

@@ -101,6 +101,7 @@ pub fn verdict(outcome: Outcome) -> Result<(), Fault> {
         Refusal::NoSuchStream => Condition::NotFound,
         Refusal::TooLarge => Condition::MessageSizeExceeded,
         Refusal::DiskUnavailable | Refusal::RetainedFull => Condition::ResourceLimitExceeded,
+        Refusal::Reserved => Condition::UnauthorizedAccess,
         Refusal::Damaged => Condition::InternalError,
     };
     Err(Fault::new(condition, refusal.to_string()))

@@ -77,7 +77,9 @@ impl Connection {
                 "no method of authentication is offered",
             ));
         }
-        let will = connect.will.map(|will| Will::new(&will).map(Box::new)).transpose()?;
+        // A will under `$SYS` could never be published.
+        let will = connect.will.filter(|will| !topic::is_reserved(will.topic));
+        let will = will.map(|will| Will::new(&will).map(Box::new)).transpose()?;
 
         let placement = &cx.environment.placement;
         let assigned = match connect.client_id {

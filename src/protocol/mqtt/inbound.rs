@@ -122,9 +122,15 @@ impl Inbound {
         while let Some(Unacknowledged { id, kind, outcome: Some(outcome) }) =
             self.unacknowledged.pop_if(|waiting| waiting.outcome.is_some())
         {
+            let outcome = match outcome {
+                // An older client would only send it again, for ever. Mosquitto drops it too.
+                Outcome::Refused(Refusal::Reserved) if !version.is_v5() => Outcome::Accepted,
+                outcome => outcome,
+            };
             let reason = match outcome {
                 Outcome::Accepted => ReasonCode::Success,
                 Outcome::NoMatch => ReasonCode::NoMatchingSubscribers,
+                Outcome::Refused(Refusal::Reserved) => ReasonCode::NotAuthorized,
                 // An older client can be told of a failure only by getting no acknowledgement.
                 Outcome::Refused(refusal) if !version.is_v5() => {
                     return Err(Hangup::fault(refusal));

@@ -89,16 +89,17 @@ pub fn write_properties(delivery: &Delivery<'_>, meta: bool, now: Timestamp, out
     if message.origin == Origin::Mqtt {
         out.extend_from_slice(message.native);
     } else {
-        translate(delivery, now, &mut Block { out, delivery });
+        let is_from_mqtt = delivery.fields().collected_from == Some(Origin::Mqtt);
+        translate(delivery, now, &mut Block { out, delivery, is_from_mqtt });
     }
     if meta {
-        supply(delivery, &mut Block { out, delivery });
+        supply(delivery, &mut Block { out, delivery, is_from_mqtt: false });
     }
 }
 
 /// Appends one more user property, unless a client might take it for a malformed packet.
 pub fn write_user_property(delivery: &Delivery<'_>, name: &str, value: &str, out: &mut Vec<u8>) {
-    Block { out, delivery }.put(Property::UserProperty(name, value));
+    Block { out, delivery, is_from_mqtt: false }.put(Property::UserProperty(name, value));
 }
 
 /// Counts the fields that a subscriber before MQTT 5 does not get, which is all of them.
@@ -113,14 +114,20 @@ pub fn note_unsent_fields(delivery: &Delivery<'_>) {
 struct Block<'b, 'a> {
     out: &'b mut Vec<u8>,
     delivery: &'b Delivery<'a>,
+    /// An MQTT client wrote these fields, so they pass as they would have without a stream between.
+    is_from_mqtt: bool,
 }
 
 impl Block<'_, '_> {
+    fn allows(&self, text: &str) -> bool {
+        if self.is_from_mqtt { !text.contains('\0') } else { is_safe(text) }
+    }
+
     /// Whether the property was written.
     fn put(&mut self, property: Property<'_>) -> bool {
         let is_legal = match property {
-            Property::ContentType(text) | Property::ResponseTopic(text) => is_safe(text),
-            Property::UserProperty(name, value) => is_safe(name) && is_safe(value),
+            Property::ContentType(text) | Property::ResponseTopic(text) => self.allows(text),
+            Property::UserProperty(name, value) => self.allows(name) && self.allows(value),
             _ => true,
         };
         let written = is_legal && property.encode(self.out).is_ok();
@@ -135,7 +142,7 @@ impl Block<'_, '_> {
             return None;
         }
         let (kind, text) = match str::from_utf8(bytes) {
-            Ok(text) if !kind.is_opaque() && is_safe(text) => (kind, Cow::Borrowed(text)),
+            Ok(text) if !kind.is_opaque() && self.allows(text) => (kind, Cow::Borrowed(text)),
             _ if kind.is_opaque() => (kind, BASE64.encode(bytes).into()),
             _ => (Kind::Binary, BASE64.encode(bytes).into()),
         };
@@ -158,7 +165,8 @@ fn translate(delivery: &Delivery<'_>, now: Timestamp, block: &mut Block<'_, '_>)
         fields.expires_at.map(|at| Property::MessageExpiryInterval(seconds_left(at, now))),
         // A client may refuse a payload that is not what its indicator says (section 3.3.2.3.2).
         fields.utf8.then(|| {
-            let is_true = simdutf8::basic::from_utf8(&delivery.message.payload).is_ok();
+            let is_true =
+                block.is_from_mqtt || simdutf8::basic::from_utf8(&delivery.message.payload).is_ok();
             delivery.note_omitted(usize::from(!is_true));
             Property::PayloadFormatIndicator(is_true)
         }),

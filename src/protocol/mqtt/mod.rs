@@ -20,7 +20,7 @@ use self::reasons::Reasons;
 use self::receipts::Receipt;
 use self::streams::Streams;
 use self::subscribe::Awaited;
-use super::{Cause, Context, Hangup, Protocol, Scratch, Step, reader};
+use super::{Cause, Context, Hangup, Protocol, Scratch, Step, Tally, reader};
 use crate::buffer::{Slice, Writer};
 use crate::codec::mqtt::{
     self as codec, ConnAck, DecodeError, Disconnect, FixedHeader, PINGRESP, Packet, PacketType,
@@ -192,6 +192,19 @@ impl Session {
     }
 }
 
+/// Counts a packet that is not a message, and the answer that a packet calls for.
+#[inline]
+fn count(header: FixedHeader, step: &Step<'_>, tally: &Tally) {
+    match (header.packet_type(), step) {
+        (_, Step::MoveTo(_) | Step::Publish(Publish { ack: None, .. })) => {}
+        (PacketType::Publish, _) => tally.control(0, 1),
+        (PacketType::PubAck | PacketType::PubComp | PacketType::Disconnect, _) => {
+            tally.control(1, 0)
+        }
+        _ => tally.control(1, 1),
+    }
+}
+
 impl Protocol for Connection {
     #[inline]
     fn frame_len(&mut self, input: &[u8], cx: &mut Context<'_>) -> Result<Option<usize>, Hangup> {
@@ -223,11 +236,17 @@ impl Protocol for Connection {
             Some(session) => {
                 let packet = Packet::decode(header, body, session.version).map_err(Violation::from);
                 match packet.and_then(|packet| session.handle_control(packet, cx)) {
-                    Ok(None) => return Err(Hangup::Goodbye),
+                    Ok(None) => {
+                        count(header, &Step::Done, &cx.environment.tally);
+                        return Err(Hangup::Goodbye);
+                    }
                     result => result.map(|_| Step::Done),
                 }
             }
         };
+        if let Ok(step) = &result {
+            count(header, step, &cx.environment.tally);
+        }
         result.map_err(|violation| self.refuse(violation, cx))
     }
 

@@ -7,6 +7,8 @@ mod negotiated;
 mod overload;
 mod retained;
 mod streams;
+mod system;
+mod through_streams;
 
 use tercet::unstable::codec::mqtt::Qos::{AtLeastOnce, AtMostOnce, ExactlyOnce};
 

@@ -139,8 +139,12 @@ fn a_publisher_that_waits_for_a_disk_which_then_fails_is_answered() {
     let world = &mut World::started(settings);
     world.create_stream("t", 1, &[]).unwrap();
     let mut publisher = Mqtt::on(world, 0, "p");
-    world.disk.failure_rate = 1.0;
-    (0..200).for_each(|_| publisher.publish(world, "t", &PAYLOAD, AtLeastOnce));
+    (world.disk.failure_rate, world.disk.latency) = (1.0, Duration::from_secs(1));
+    // The second half finds the publisher held, however soon its core read the first.
+    for _ in 0..2 {
+        (0..100).for_each(|_| publisher.publish(world, "t", &PAYLOAD, AtLeastOnce));
+        world.run_for(Duration::from_millis(10));
+    }
     let outcomes: Vec<_> = (0..200).map(|_| publisher.outcome(world)).collect();
     assert_eq!(
         (outcomes[0], outcomes[199]),

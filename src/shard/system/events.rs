@@ -1,0 +1,119 @@
+//! An event for each client that comes or goes, on `$SYS/clients/PROTOCOL/ID`.
+//!
+//! Both kinds have the one topic, so a stream keeps each client's in order in one partition.
+
+use std::fmt::Write;
+use std::net::SocketAddr;
+
+use serde::Serialize;
+
+use crate::engine::ConnectionId;
+use crate::message::Qos;
+use crate::protocol::{Cause, Hangup};
+use crate::shard::Server;
+use crate::time::Timestamp;
+
+const PREFIX: &str = "$SYS/clients/";
+/// The topic ends with the character that reaches this length. The event has the whole id.
+const TOPIC_LEN: usize = 1024;
+
+/// Reused, so an event that nobody wants costs a little text and one lookup.
+#[derive(Debug, Default)]
+pub(super) struct Buffers {
+    topic: String,
+    json: Vec<u8>,
+}
+
+#[derive(Serialize)]
+struct Event<'a> {
+    event: &'static str,
+    client: &'a str,
+    protocol: &'static str,
+    peer: SocketAddr,
+    time: Timestamp,
+    #[serde(flatten)]
+    end: Option<End<'a>>,
+}
+
+#[derive(Serialize)]
+struct End<'a> {
+    reason: &'static str,
+    detail: &'a str,
+}
+
+impl<'a> End<'a> {
+    fn new(cause: Cause, hangup: Option<&'a Hangup>) -> Self {
+        let (reason, detail) = match (hangup, cause) {
+            (Some(Hangup::Goodbye), _) => ("goodbye", "the client asked to disconnect"),
+            (Some(Hangup::Fault(detail)), _) => ("error", &**detail),
+            (None, Cause::Silent) => ("error", cause.describe()),
+            (None, Cause::Gone) => ("closed", cause.describe()),
+            (None, Cause::TakenOver) => ("taken_over", cause.describe()),
+            (None, Cause::Overflow) => ("too_slow", cause.describe()),
+            (None, Cause::Shutdown) => ("shutdown", cause.describe()),
+        };
+        Self { reason, detail }
+    }
+}
+
+/// Appends `id` as one level, with percent escapes for all that could mean more or upset a client.
+fn push_level(topic: &mut String, id: &str) {
+    for c in id.chars() {
+        if topic.len() >= TOPIC_LEN {
+            return;
+        } else if c.is_alphanumeric() || (c.is_ascii_graphic() && !"%/+#".contains(c)) {
+            topic.push(c);
+        } else {
+            for byte in c.encode_utf8(&mut [0; 4]).bytes() {
+                write!(topic, "%{byte:02X}").expect("a string takes any text");
+            }
+        }
+    }
+}
+
+impl Server {
+    /// Does nothing unless the client has just said who it is.
+    #[cold]
+    pub(in crate::shard) fn announce_arrival(&mut self, id: ConnectionId) {
+        if let Some(connection) = self.connections.get(id)
+            && connection.is_open()
+            && connection.protocol.client().is_some()
+            && !std::mem::replace(&mut connection.is_announced, true)
+        {
+            self.system.counts.connected += 1;
+            self.system.counts.connections += 1;
+            self.publish_event(id, None);
+        }
+    }
+
+    /// The connection must have no subscriptions left, or it could be sent its own end.
+    pub(in crate::shard) fn announce_end(
+        &mut self,
+        id: ConnectionId,
+        cause: Cause,
+        hangup: Option<&Hangup>,
+    ) {
+        if self.connections.get(id).is_some_and(|connection| connection.is_announced) {
+            self.system.counts.connected -= 1;
+            self.publish_event(id, Some(End::new(cause, hangup)));
+        }
+    }
+
+    fn publish_event(&mut self, id: ConnectionId, end: Option<End<'_>>) {
+        let time = self.connections.now.wall;
+        let Some(connection) = self.connections.get(id) else { return };
+        let client = connection.protocol.client().map_or("", |client| client);
+        let (protocol, peer) = (connection.socket.protocol.name(), connection.socket.peer);
+        let event = if end.is_some() { "disconnected" } else { "connected" };
+
+        let Buffers { mut topic, mut json } = std::mem::take(&mut self.system.event);
+        topic.clear();
+        topic.extend([PREFIX, protocol, "/"]);
+        push_level(&mut topic, client);
+        json.clear();
+        let event = Event { event, client, protocol, peer, time, end };
+        serde_json::to_writer(&mut json, &event).expect("an event is plain data");
+        self.publish_own(&topic, &json, Qos::AtLeastOnce, false);
+        self.system.event = Buffers { topic, json };
+    }
+}
