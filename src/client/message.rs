@@ -36,6 +36,9 @@ pub struct Message {
     pub response_topic: Option<String>,
     /// What ties an answer to its request.
     pub correlation_data: Option<Bytes>,
+    /// The identifiers of the subscriptions that a received message matched. They are not
+    /// published, so a message can be passed on as it came.
+    pub subscription_identifiers: Vec<u32>,
 }
 
 impl Message {
@@ -73,6 +76,7 @@ impl Message {
                 Property::CorrelationData(data) => {
                     message.correlation_data = Some(Bytes::copy_from_slice(data));
                 }
+                Property::SubscriptionIdentifier(id) => message.subscription_identifiers.push(id),
                 _ => {}
             }
         }
@@ -160,6 +164,8 @@ pub struct Subscription {
     pub retain_as_published: bool,
     /// Leaves out the retained messages that a new subscription is otherwise sent.
     pub skip_retained: bool,
+    /// A number from 1 to 268,435,455 that comes with each message that matches.
+    pub identifier: Option<u32>,
     /// User properties of the request, such as Tercet's `mq.meta`.
     pub headers: Vec<(String, String)>,
 }
@@ -173,6 +179,7 @@ impl Subscription {
             no_local: false,
             retain_as_published: false,
             skip_retained: false,
+            identifier: None,
             headers: Vec::new(),
         }
     }
@@ -196,8 +203,9 @@ impl Subscription {
         if shared && self.no_local {
             return Err(Error::Invalid("a shared subscription cannot be no-local".into()));
         }
-        let headers = user_properties(&self.headers);
-        Ok((options, encode_properties(headers, PropertyScope::Subscribe, version)?))
+        let identifier = self.identifier.map(Property::SubscriptionIdentifier);
+        let all = identifier.into_iter().chain(user_properties(&self.headers));
+        Ok((options, encode_properties(all, PropertyScope::Subscribe, version)?))
     }
 }
 

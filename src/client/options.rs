@@ -68,6 +68,9 @@ pub struct Options {
     pub password: Option<Vec<u8>>,
     /// What the broker publishes if the connection ends without a goodbye.
     pub will: Option<Message>,
+    /// How long the broker holds the will back, in case the client returns. Zero unless set; more
+    /// needs MQTT 5 and a `session_expiry`, since the will also goes out when the session ends.
+    pub will_delay: Duration,
     /// Encrypts the connection.
     #[cfg(feature = "client-tls")]
     pub tls: Option<super::Tls>,
@@ -96,6 +99,9 @@ pub struct Options {
     pub reconnect_for: Duration,
     /// How many unacknowledged messages an MQTT 5 broker may send. 1,024 unless set.
     pub receive_maximum: u16,
+    /// How many topics an MQTT 5 broker may replace with numbers, to save bytes. None unless set.
+    /// Received messages have their topics all the same.
+    pub topic_alias_maximum: u16,
     /// The largest packet to accept, in bytes. 32 MiB unless set.
     pub max_packet_size: u32,
     /// The bound on messages that wait to be sent or acknowledged, and the one on those that wait
@@ -116,6 +122,7 @@ impl Options {
             user: None,
             password: None,
             will: None,
+            will_delay: Duration::ZERO,
             #[cfg(feature = "client-tls")]
             tls: None,
             session_expiry: Duration::ZERO,
@@ -127,6 +134,7 @@ impl Options {
             max_backoff: Duration::from_secs(30),
             reconnect_for: Duration::MAX,
             receive_maximum: 1024,
+            topic_alias_maximum: 0,
             max_packet_size: 32 << 20,
             buffer_bytes: 16 << 20,
             observer: None,
@@ -143,12 +151,16 @@ impl Options {
 
     fn check(&self) -> Result<(), Error> {
         let strings = [self.client_id.as_str(), self.user.as_deref().unwrap_or_default()];
+        let can_delay_will =
+            self.will.is_some() && self.version == Version::V5 && self.is_lasting();
         let fault = if !strings.into_iter().all(mqtt::is_valid_string) {
             "a client id or user name must have at most 65,535 bytes, and no null"
         } else if self.is_lasting() && self.client_id.is_empty() {
             "a session that outlasts its connection needs a client id"
         } else if self.session_file.is_some() && !self.is_lasting() {
             "a session file needs a session expiry above zero"
+        } else if !self.will_delay.is_zero() && !can_delay_will {
+            "a will delay needs a will, MQTT 5 and a session expiry above zero"
         } else if self.receive_maximum == 0 || self.max_packet_size == 0 || self.buffer_bytes == 0 {
             "receive_maximum, max_packet_size and buffer_bytes must be above zero"
         } else if self.connect_timeout.is_zero() || self.min_backoff.is_zero() {
@@ -169,17 +181,23 @@ impl Options {
             Property::SessionExpiryInterval(seconds(self.session_expiry)),
             Property::ReceiveMaximum(self.receive_maximum),
             Property::MaximumPacketSize(self.max_packet_size),
+            Property::TopicAliasMaximum(self.topic_alias_maximum),
         ] {
             property.encode(&mut properties).map_err(Error::unencodable)?;
         }
         let will = self.will.clone().map(|will| Prepared::new(will, self.version)).transpose()?;
+        let will = will.as_ref().map(|will| will.to_wire(None));
+        let mut will_properties = will.map_or(Vec::new(), |will| will.properties.as_bytes().into());
+        if !self.will_delay.is_zero() {
+            let delay = Property::WillDelayInterval(seconds(self.will_delay));
+            delay.encode(&mut will_properties).map_err(Error::unencodable)?;
+        }
         let connect = Connect {
             clean_start: !self.is_lasting(),
             keep_alive: self.keep_alive_seconds(),
             properties: Properties::from_encoded(&properties),
-            will: will.as_ref().map(|will| {
-                let mqtt::Publish { qos, retain, properties, topic, payload, .. } =
-                    will.to_wire(None);
+            will: will.map(|mqtt::Publish { qos, retain, topic, payload, .. }| {
+                let properties = Properties::from_encoded(&will_properties);
                 Will { qos, retain, properties, topic, payload }
             }),
             username: self.user.as_deref(),

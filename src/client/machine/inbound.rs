@@ -7,6 +7,7 @@
 use std::collections::{BTreeSet, HashMap, VecDeque};
 use std::mem;
 
+use super::aliases::Aliases;
 use super::{Output, Violation};
 use crate::client::session::{Change, Session};
 use crate::client::{Message, Options, Qos};
@@ -38,6 +39,7 @@ pub struct Inbound {
     held: HashMap<PacketId, bool>,
     /// QoS 2 messages that were acknowledged and not yet released.
     received: BTreeSet<PacketId>,
+    aliases: Aliases,
 }
 
 impl Inbound {
@@ -52,6 +54,7 @@ impl Inbound {
             taken: Vec::new(),
             held: HashMap::new(),
             received: BTreeSet::new(),
+            aliases: Aliases::new(options.topic_alias_maximum),
         }
     }
 
@@ -73,10 +76,8 @@ impl Inbound {
         answer_awaited: bool,
         output: &mut Output,
     ) -> Result<(), Violation> {
-        // MQTT-3.1.2-27: the client allows none.
-        if publish.properties.topic_alias().is_some() {
-            return Err(Violation(ReasonCode::TopicAliasInvalid, "it used a topic alias".into()));
-        }
+        // First, since a message that is dropped or repeated may still set an alias.
+        let topic = self.aliases.resolve(publish)?;
         match publish.packet_id {
             None if answer_awaited && !self.has_room(false) => {
                 self.dropped += 1;
@@ -91,6 +92,7 @@ impl Inbound {
             Some(id) if self.held.insert(id, true).is_some() => return Ok(()),
             Some(_) => {}
         }
+        let publish = &Publish { topic: &topic, ..*publish };
         let message = Message::from_wire(publish);
         let weight = size_of::<Arrival>()
             + message.headers.len() * size_of::<(String, String)>()
@@ -133,6 +135,7 @@ impl Inbound {
     }
 
     pub fn connection_lost(&mut self) {
+        self.aliases.clear();
         self.held.values_mut().for_each(|on_this_connection| *on_this_connection = false);
     }
 

@@ -3,6 +3,7 @@
 //! This file owns the life of a connection. Its driver must make the changes of
 //! [`Machine::poll_changes`] durable before it sends any bytes that it polled before them.
 
+mod aliases;
 mod inbound;
 mod outbound;
 #[cfg(test)]

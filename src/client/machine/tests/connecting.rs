@@ -157,3 +157,22 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn a_will_delay_or_subscription_identifier_that_cannot_work_is_refused() {
+    let will = Some(Message::new("t", "gone", Qos::AtLeastOnce));
+    let delayed = Options { will, will_delay: SECOND, ..lasting() };
+    assert!(Machine::new(delayed.clone()).is_ok());
+    for options in [
+        Options { will: None, ..delayed.clone() },
+        Options { version: Version::V311, ..delayed.clone() },
+        Options { session_expiry: Duration::ZERO, ..delayed },
+    ] {
+        assert!(matches!(Machine::new(options), Err(Error::Invalid(_))));
+    }
+    for (identifier, version) in [(0, Version::V5), (1 << 28, Version::V5), (1, Version::V311)] {
+        let identifier = Some(identifier);
+        let subscription = Subscription { identifier, ..Subscription::new("t", Qos::AtMostOnce) };
+        assert!(matches!(Request::subscribe(subscription, version), Err(Error::Invalid(_))));
+    }
+}

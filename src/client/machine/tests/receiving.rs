@@ -77,3 +77,43 @@ fn a_full_inbox_does_not_hide_the_answer_to_a_request() {
     assert_eq!(script.received(), ["a", "b", "c"]);
     assert_eq!(script.machine.dropped(), 1);
 }
+
+fn deliver_aliased(script: &mut Script, topic: &str, alias: u16, number: u16) {
+    let mut block = Vec::new();
+    Property::TopicAlias(alias).encode(&mut block).unwrap();
+    let (properties, packet_id) = (Properties::from_encoded(&block), Some(id(number)));
+    let qos = Qos::AtLeastOnce;
+    script.hear(Packet::Publish(Publish {
+        qos,
+        topic,
+        packet_id,
+        properties,
+        ..Default::default()
+    }));
+}
+
+#[test]
+fn an_alias_names_its_latest_topic_even_if_a_repeated_message_set_it() {
+    let mut script = Script::online(Options { topic_alias_maximum: 2, ..lasting() }, &[]);
+    for (number, (topic, alias)) in (1..).zip([("a", 1), ("b", 2), ("", 1), ("c", 1), ("", 1)]) {
+        deliver_aliased(&mut script, topic, alias, number);
+    }
+    script.reconnect(true);
+    deliver_aliased(&mut script, "a", 2, 1);
+    deliver_aliased(&mut script, "", 2, 6);
+    let messages = std::iter::from_fn(|| script.machine.poll_message()?.ok());
+    assert!(messages.map(|message| message.topic).eq(["a", "b", "a", "c", "c", "a"]));
+}
+
+#[test]
+fn an_alias_past_the_maximum_or_from_an_earlier_connection_ends_the_client() {
+    for (topic, alias, goodbye) in
+        [("b", 3, "DISCONNECT TopicAliasInvalid"), ("", 1, "DISCONNECT ProtocolError")]
+    {
+        let mut script = Script::online(Options { topic_alias_maximum: 2, ..lasting() }, &[]);
+        deliver_aliased(&mut script, "a", 1, 1);
+        script.reconnect(true);
+        deliver_aliased(&mut script, topic, alias, 2);
+        script.expect(&[goodbye]);
+    }
+}
