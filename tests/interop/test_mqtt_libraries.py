@@ -5,7 +5,8 @@ from dataclasses import replace
 import pytest
 
 from clients import TIMEOUT
-from clients.device import HIVEMQ, LIBRARIES, PAHO, Device, Publish
+from clients.device import HIVEMQ, LIBRARIES, PAHO, TERCET, Device, Publish
+from meter import Meter
 
 ONLY_MQTT_5 = pytest.mark.parametrize("version", [5], ids=["v5"])
 # The longest is one that the broker shares among subscribers instead of copying it.
@@ -99,3 +100,19 @@ def test_properties_pass_both_ways(library, connect, peer):
         received = receiver.receive()
         assert 600 - TIMEOUT <= received.expiry <= 600
         assert received == replace(message, topic=topic, identifiers=named, expiry=received.expiry)
+
+
+@ONLY_MQTT_5
+def test_topic_aliases_save_bytes_both_ways(broker, own, library, version, peer):
+    meter = own(Meter(listener(broker, library)))
+    device = own(Device(library, meter.address, version, "device", aliases=8))
+    device.subscribe("down/#")
+    peer.subscribe("up/#")
+    for sender, receiver, direction in [(device, peer, "up"), (peer, device, "down")]:
+        for number in range(30):
+            message = Publish(f"{direction}/{'x' * 480}/{number % 2}", str(number), number % 3)
+            sender.publish(message)
+            assert receiver.receive() == message
+    assert meter.counts["down"] < 5000
+    # Tercet's own client sets no aliases.
+    assert meter.counts["up"] < 5000 or library == TERCET

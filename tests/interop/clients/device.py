@@ -2,8 +2,9 @@
 
 Each library has a small program that leaves its settings alone unless a test names one. Its
 argument is the JSON of the connection: `host`, `port`, `websocket`, `version` (4 or 5), `id`,
-`durable`, `aliases` (how many the broker may set; 0 leaves the default) and `will` (a message, or
-null). It reads and writes one JSON object on each line, and disconnects when its input ends.
+`durable`, `aliases` (how many the broker may set), `will` (a message, or null) and, for Tercet's
+client alone, `will_delay`. It reads and writes one JSON object on each line, and disconnects when
+its input ends.
 
     in   {"do": "publish", ...a message}
     in   {"do": "subscribe", "filter", "qos", "identifier"}
@@ -58,11 +59,11 @@ class Library:
 
 
 @cache
-def _rumqttc() -> list[str]:
-    build = ["cargo", "build", "--quiet", "--example=interop_rumqttc", "--message-format=json"]
+def _rust_program() -> str:
+    build = ["cargo", "build", "--quiet", "--example=interop_device", "--message-format=json"]
     output = subprocess.run(build, cwd=ROOT, check=True, stdout=subprocess.PIPE).stdout
     artifacts = [json.loads(line) for line in output.splitlines()]
-    return [next(a["executable"] for a in artifacts if a.get("executable"))]
+    return str(next(a["executable"] for a in artifacts if a.get("executable")))
 
 
 def _mqtt_js() -> list[str]:
@@ -73,7 +74,9 @@ PAHO = Library("paho", lambda: [sys.executable, str(PROGRAMS / "paho_mqtt.py")])
 MQTT_JS = Library("mqtt_js", _mqtt_js, manages_aliases=True)
 MQTT_JS_WEBSOCKET = Library("mqtt_js_websocket", _mqtt_js, websocket=True, manages_aliases=True)
 HIVEMQ = Library("hivemq", lambda: java_command("HiveMq"), manages_aliases=True)
-LIBRARIES = [PAHO, MQTT_JS, MQTT_JS_WEBSOCKET, HIVEMQ, Library("rumqttc", _rumqttc)]
+RUMQTTC = Library("rumqttc", lambda: [_rust_program(), "rumqttc"])
+TERCET = Library("tercet", lambda: [_rust_program(), "tercet"], manages_aliases=True)
+LIBRARIES = [PAHO, MQTT_JS, MQTT_JS_WEBSOCKET, HIVEMQ, RUMQTTC, TERCET]
 
 
 class Device:
@@ -87,6 +90,7 @@ class Device:
         client_id: str,
         durable: bool = False,
         will: Publish | None = None,
+        will_delay: int = 0,
         aliases: int = 0,
         inbox: Queue[tuple[str, Publish]] | None = None,
     ) -> None:
@@ -104,6 +108,7 @@ class Device:
             "durable": durable,
             "aliases": aliases,
             "will": will and asdict(will),
+            "will_delay": will_delay,
         }
         self._process = subprocess.Popen(
             [*library.command(), json.dumps(connection)],

@@ -72,6 +72,26 @@ fn a_subscriber_that_stays_behind_loses_qos_0_messages_but_not_its_answers() {
 }
 
 #[test]
+fn a_client_with_a_full_queue_still_gets_its_acknowledgements() {
+    let world = &mut small_queues();
+    let (mut slow, mut publisher) = (Mqtt::on(world, 1, "slow"), Mqtt::on(world, 2, "p"));
+    slow.subscribe(world, "t", AtMostOnce);
+    publisher.subscribe(world, "up", AtMostOnce);
+    (0..1000).for_each(|_| publisher.publish(world, "t", &PAYLOAD, AtMostOnce));
+    world.run_for(Duration::from_secs(6));
+    assert!(dropped(world) > 0, "the queue is not full");
+
+    slow.publish(world, "up", b"", AtLeastOnce);
+    assert_eq!(publisher.message(world).topic, "up");
+    let answer = std::iter::repeat_with(|| slow.next(world))
+        .find(|packet| !matches!(packet, Packet::Publish(_)));
+    assert_eq!(
+        answer,
+        Some(Packet::PubAck(Ack::new(PacketId::new(2).unwrap(), ReasonCode::Success)))
+    );
+}
+
+#[test]
 fn a_subscriber_that_cannot_be_given_its_qos_1_messages_is_told_and_closed() {
     let world = &mut small_queues();
     let (mut slow, mut publisher) = (Mqtt::on(world, 1, "slow"), Mqtt::on(world, 2, "p"));
