@@ -230,3 +230,22 @@ fn heartbeats_keep_a_quiet_connection_open() {
         assert!(client.sender("a").await.send(1u32).await.unwrap().is_accepted());
     });
 }
+
+#[test]
+fn sys_topics_tell_of_amqp_clients_and_take_no_message_from_them() {
+    with_broker(async |url| {
+        let mut monitor = Client::connect(url).await;
+        let mut events = monitor.receiver("/topics/$SYS/clients/amqp/+").await;
+        let mut client = Client::connect(url).await;
+        let mut sender = client.sender("/topics/$SYS/clients/amqp/forged").await;
+        assert!(sender.send("forged").await.unwrap().is_rejected());
+        sender.close().await.unwrap();
+        client.session.end().await.unwrap();
+        client.connection.close().await.unwrap();
+        for expected in [r#""event":"connected","client":"test""#, r#""reason":"goodbye""#] {
+            let body = receive(&mut events).await.body.try_into_data().unwrap().next().unwrap();
+            let text = String::from_utf8_lossy(&body);
+            assert!(text.contains(expected), "{text}");
+        }
+    });
+}

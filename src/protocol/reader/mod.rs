@@ -6,6 +6,8 @@
 
 mod partitions;
 mod start;
+#[cfg(test)]
+mod tests;
 mod watches;
 
 use std::collections::VecDeque;

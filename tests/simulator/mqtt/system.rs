@@ -97,12 +97,7 @@ fn only_figures_that_change_are_sent_again_and_none_reaches_the_disk() {
     monitor.subscribe(world, "$SYS/broker/#", AtMostOnce);
     messages(world, &mut monitor, 2 * INTERVAL + MOMENT);
     let contents = |world: &mut World| {
-        world
-            .disk
-            .files()
-            .into_iter()
-            .map(|(file, _)| world.disk.read(file).to_vec())
-            .collect::<Vec<_>>()
+        world.disk.files().map(|(file, _)| world.disk.read(file).to_vec()).collect::<Vec<_>>()
     };
     let before = contents(world);
     let changed = figures(&messages(world, &mut monitor, INTERVAL));
