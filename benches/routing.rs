@@ -3,7 +3,7 @@
 use std::hint::black_box;
 
 use criterion::{BenchmarkId, Criterion, criterion_group, criterion_main};
-use tercet::unstable::engine::routing::{Matches, Routes, Subscriber};
+use tercet::unstable::engine::routing::{Matches, Recipient, Routes, Subscriber};
 use tercet::unstable::engine::{Channel, ConnectionId, Grant};
 
 fn find(criterion: &mut Criterion) {
@@ -17,7 +17,7 @@ fn find(criterion: &mut Criterion) {
                     channel: Channel(0),
                 };
                 let filter = format!("site/{}/device/{index}/{last_level}", index % 100);
-                routes.subscribe(&filter.into(), subscriber, Grant::default());
+                routes.set(&filter.into(), Recipient::Channel(subscriber), Some(Grant::default()));
             }
             let topic = |index| format!("site/{}/device/{index}/temperature", index % 100);
             let topics: Vec<_> = (0..count).step_by(count as usize / 1000).map(topic).collect();

@@ -39,7 +39,7 @@ mod time;
 #[cfg(feature = "broker")]
 pub use broker::{Addresses, Broker, Error, Stopper};
 #[cfg(feature = "broker")]
-pub use config::{Config, SyncMode, WebOrigin};
+pub use config::{Config, SyncMode, WebOrigin, WhenFull};
 
 /// Internals for the benchmarks, the simulator and the load generator.
 ///

@@ -2,6 +2,7 @@
 
 /// A delivery guarantee. Stronger ones compare greater.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[cfg_attr(feature = "broker", derive(serde::Serialize, serde::Deserialize))]
 #[repr(u8)]
 #[allow(clippy::enum_variant_names, reason = "these are the specification's names")]
 pub enum Qos {

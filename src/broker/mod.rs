@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use std::num::NonZeroUsize;
 
 use crate::admin::Admin;
-use crate::config::{Config, Limits};
+use crate::config::Config;
 use crate::log::Sizes;
 use crate::mesh::MAX_CORES;
 use crate::message::Origin;
@@ -53,6 +53,7 @@ pub struct Broker {
 impl Broker {
     /// Recovers the data directory, and returns once clients can connect.
     pub fn start(config: Config) -> Result<Self, Error> {
+        let limits = config.limits();
         let cores = count_cores(config.cores)?;
         let directory = DataDirectory::create(&config.data_dir)?;
         let bind = |name, address: Option<SocketAddr>| {
@@ -81,7 +82,7 @@ impl Broker {
 
         let settings = Settings {
             cores,
-            limits: Limits { mqtt_keep_alive: config.mqtt_max_keep_alive, ..Limits::default() },
+            limits,
             sizes: Sizes::default(),
             sync: config.sync,
             sync_interval: config.sync_interval,

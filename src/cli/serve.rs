@@ -5,8 +5,9 @@ use std::num::{NonZeroU16, NonZeroUsize};
 use std::path::PathBuf;
 use std::time::Duration;
 
+use bytesize::ByteSize;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use tercet::{Broker, Config, SyncMode, WebOrigin};
+use tercet::{Broker, Config, SyncMode, WebOrigin, WhenFull};
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::address::{Listener, host_and_port};
@@ -32,6 +33,15 @@ pub struct Serve {
     /// The longest keep-alive: MQTT 5 clients are held to it, and older ones past it are refused
     #[arg(long, value_name = "SECONDS")]
     mqtt_max_keep_alive: Option<NonZeroU16>,
+    /// The longest that a session lasts without a connection [default: as its client asks]
+    #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration)]
+    mqtt_max_session_expiry: Option<Duration>,
+    /// What one stored session, or one shared subscription, may hold
+    #[arg(long, value_name = "SIZE", default_value_t = ByteSize(Config::default().backlog_size as u64))]
+    backlog_size: ByteSize,
+    /// What happens past that: `drop-oldest`, `drop-newest`, or `refuse` the publisher
+    #[arg(long, value_name = "POLICY", default_value_t = Config::default().backlog_full)]
+    backlog_full: WhenFull,
     /// Where to listen for Kafka
     #[arg(long, value_name = "ADDR", default_value_t = Listener(Config::default().kafka))]
     kafka: Listener,
@@ -87,6 +97,9 @@ impl Serve {
             (self.mqtt.0, self.kafka.0, self.amqp.0, self.http.0);
         (config.mqtt_ws, config.mqtt_ws_origins) = (self.mqtt_ws.0, self.mqtt_ws_origin);
         config.mqtt_max_keep_alive = self.mqtt_max_keep_alive;
+        config.mqtt_max_session_expiry = self.mqtt_max_session_expiry;
+        config.backlog_size = usize::try_from(self.backlog_size.0).unwrap_or(usize::MAX);
+        config.backlog_full = self.backlog_full;
         config.kafka_advertised = self.kafka_advertised;
         (config.sync, config.sync_interval) = (self.sync, self.sync_interval);
         config.sys_interval = self.sys_interval;

@@ -3,6 +3,8 @@
 use std::num::NonZeroU16;
 use std::time::Duration;
 
+use super::WhenFull;
+
 #[derive(Clone, Debug)]
 pub struct Limits {
     /// The largest message, with its headers, in any protocol.
@@ -33,6 +35,13 @@ pub struct Limits {
     pub subscriber_stall: Duration,
     /// Bytes queued for a connection at which it is closed.
     pub backlog: usize,
+    /// Bytes that a stored session or a shared subscription may hold, and what happens past that.
+    pub queue: usize,
+    pub when_full: WhenFull,
+    /// Stored sessions. Each core has an equal share.
+    pub sessions: usize,
+    /// The most seconds that one lasts without a connection.
+    pub session_life: Option<u32>,
     /// Bytes that a slowed publisher may still send before it is paused.
     pub read_ahead: usize,
     /// Bytes of messages on their way from one core to another.
@@ -60,6 +69,10 @@ impl Default for Limits {
             subscriber_queue: 1 << 20,
             subscriber_stall: Duration::from_secs(1),
             backlog: 64 << 20,
+            queue: 64 << 20,
+            when_full: WhenFull::DropOldest,
+            sessions: 10_000_000,
+            session_life: None,
             read_ahead: 64 << 10,
             mesh_credit: 1 << 20,
             unsynced: 16 << 20,

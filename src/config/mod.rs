@@ -32,6 +32,11 @@ pub struct Config {
     /// The longest keep-alive, in seconds. An MQTT 5 client that asks for more, or for none, is told
     /// to use this; an older one is refused.
     pub mqtt_max_keep_alive: Option<NonZeroU16>,
+    /// The longest that an MQTT session lasts without a connection, whatever its client asks for.
+    pub mqtt_max_session_expiry: Option<Duration>,
+    /// The bytes of messages that one stored session, or one shared subscription, may hold.
+    pub backlog_size: usize,
+    pub backlog_full: WhenFull,
     /// The host and port that Kafka clients are told to use. `None` is the address they reached.
     pub kafka_advertised: Option<(String, u16)>,
     /// When messages are acknowledged, for streams that do not say.
@@ -55,11 +60,62 @@ impl Default for Config {
             mqtt_ws: None,
             mqtt_ws_origins: Vec::new(),
             mqtt_max_keep_alive: None,
+            mqtt_max_session_expiry: None,
+            backlog_size: Limits::default().queue,
+            backlog_full: Limits::default().when_full,
             kafka_advertised: None,
             sync: SyncMode::Always,
             sync_interval: Duration::from_millis(100),
             sys_interval: Duration::from_secs(10),
         }
+    }
+}
+
+impl Config {
+    pub(crate) fn limits(&self) -> Limits {
+        let seconds = |life: Duration| u32::try_from(life.as_secs()).unwrap_or(u32::MAX);
+        Limits {
+            mqtt_keep_alive: self.mqtt_max_keep_alive,
+            session_life: self.mqtt_max_session_expiry.map(seconds),
+            queue: self.backlog_size,
+            when_full: self.backlog_full,
+            ..Limits::default()
+        }
+    }
+}
+
+/// What becomes of a message for a backlog that is full. Whatever is dropped is counted and logged.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum WhenFull {
+    /// The oldest messages that are not in flight make room for it.
+    DropOldest,
+    /// That backlog goes without it.
+    DropNewest,
+    /// Its publisher is refused, and no destination gets it.
+    Refuse,
+}
+
+impl WhenFull {
+    const NAMES: [(Self, &str); 3] = [
+        (Self::DropOldest, "drop-oldest"),
+        (Self::DropNewest, "drop-newest"),
+        (Self::Refuse, "refuse"),
+    ];
+}
+
+impl FromStr for WhenFull {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let named = Self::NAMES.into_iter().find(|(_, name)| *name == text);
+        Ok(named.ok_or("expected drop-oldest, drop-newest or refuse")?.0)
+    }
+}
+
+impl fmt::Display for WhenFull {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(Self::NAMES[*self as usize].1)
     }
 }
 

@@ -16,6 +16,7 @@ use super::report::Report;
 use super::segment::Extents;
 use super::survey::{Survey, random, random_id};
 use crate::batch::{self, Batch, BatchBuilder, NO_TIMESTAMP, Offset};
+use crate::engine::evidence::relay_counts;
 use crate::log::commit::{CommitBuilder, CommitHeader, Entry};
 use crate::log::extent::ExtentWriter;
 use crate::log::{
@@ -43,6 +44,7 @@ pub(super) fn rebuild(files: &Files, survey: Survey) -> Result<Report, Cause> {
     let recorded = table.all::<Segment>()?;
     recorded.iter().for_each(|(id, _)| table.apply(Change::delete::<Segment>(id)));
     stand_ins.iter().for_each(|stream| table.apply(Change::put(&stream.id, stream)));
+    relay_counts(&table)?.into_iter().for_each(|change| table.apply(change));
     let mut segments = Segments::new(files, manifest.generation, now);
     let mut tails = Vec::new();
     for (log, mut parts) in logs {

@@ -6,6 +6,7 @@ use std::ops::Range;
 use std::path::PathBuf;
 
 use crate::batch::Offset;
+use crate::engine::spool::is_spool;
 use crate::log::{Damage, FileName, LogId};
 
 /// Some offsets of one partition.
@@ -55,14 +56,24 @@ impl Report {
 
     fn describe(&self, (log, offsets): &Stretch) -> String {
         let (name, last) = (self.name(log.family), offsets.end + -1);
-        format!("stream {name}, partition {}, offsets {} to {last}", log.index, offsets.start)
+        match is_spool(*log) {
+            true => format!(
+                "{} message(s) of sessions and shared subscriptions",
+                offsets.end - offsets.start
+            ),
+            false => format!(
+                "stream {name}, partition {}, offsets {} to {last}",
+                log.index, offsets.start
+            ),
+        }
     }
 }
 
 const UNKNOWN_RECORDS: &str = "the damaged part of the journal may have held the latest records \
     of any partition; if nothing else tells of them, their offsets are given out again";
-const UNKNOWN_STATE: &str = "it may also have held a stream that had no other trace, or the state \
-    that keeps a producer's retry or a forwarded record from being stored twice";
+const UNKNOWN_STATE: &str = "it may also have held a stream that had no other trace, a session's \
+    latest changes and messages, or the state that keeps a producer's retry or a forwarded record \
+    from being stored twice";
 const UNKNOWN_CLUSTER: &str = "the cluster id was in the manifest; Kafka clients get a new one";
 
 impl fmt::Display for Report {

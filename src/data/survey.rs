@@ -11,7 +11,9 @@ use super::plan::{Part, Plan, Source};
 use super::report::Report;
 use super::segment::scan;
 use crate::batch::{BatchHeader, Offset};
-use crate::engine::stream::{Definition, FILTERS_CONFIG, StreamId, offsets_reached};
+use crate::engine::evidence::offsets_reached;
+use crate::engine::spool::is_spool;
+use crate::engine::stream::{Definition, FILTERS_CONFIG, StreamId};
 use crate::log::{FileName, LogHead, LogId, Segment, SegmentId};
 use crate::time::Timestamp;
 
@@ -77,8 +79,7 @@ impl Survey {
             logs.entry(id.log).or_default().reach(segment.offsets.end).recorded.push(segment);
         }
         let appended = image.appends.keys().copied();
-        let mentioned = offsets_reached(&image.table)?.into_iter();
-        for (log, offset) in appended.chain(mentioned.map(|(id, offset)| (id.into(), offset))) {
+        for (log, offset) in appended.chain(offsets_reached(&image.table)?) {
             logs.entry(log).or_default().reach(offset);
         }
         for file in unnamed.into_keys().filter(|_| !is_exact) {
@@ -140,7 +141,7 @@ impl Survey {
         names.extend(defined.into_iter().map(|(id, definition)| (id.0, definition.name)));
         // In reverse, so that a stream's last partition comes first.
         for log in self.logs.keys().rev() {
-            if names.contains_key(&log.family) {
+            if is_spool(*log) || names.contains_key(&log.family) {
                 continue;
             }
             let mut name = format!("recovered-{}", log.family);

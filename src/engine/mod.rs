@@ -5,15 +5,23 @@
 //! here each add the methods of one concern to it.
 
 mod barrier;
+mod deferred;
+mod delivery;
+pub mod evidence;
+mod forwarding;
 mod note;
 mod parcel;
 mod post;
 mod pressure;
 mod publish;
+mod queue;
+mod relay;
 mod request;
 mod retained;
 pub mod routing;
 mod session;
+pub mod spool;
+mod startup;
 pub mod stream;
 mod ticket;
 
@@ -25,7 +33,7 @@ use serde::{Deserialize, Serialize};
 use slab::Slab;
 
 use self::pressure::Bottleneck;
-use self::routing::{Routes, Subscriber, Subscriptions};
+use self::routing::{Recipient, Routes, Subscriber, Subscriptions};
 use self::stream::{Catalog, PartitionId, Streams};
 use crate::config::{Limits, SyncMode};
 use crate::log::{StorageError, Store};
@@ -44,6 +52,15 @@ pub trait Consumers {
         subscriber: Subscriber,
         grants: &[Grant],
         delivery: &mut Delivery<'_>,
+    ) -> bool;
+
+    /// The same for a message that a queue keeps until the subscriber has finished with it.
+    fn deliver_held(
+        &mut self,
+        subscriber: Subscriber,
+        grants: &[Grant],
+        delivery: &mut Delivery<'_>,
+        custody: Custody,
     ) -> bool;
 }
 
@@ -80,6 +97,8 @@ pub struct Counters {
     pub delivered: u64,
     /// Deliveries that a subscriber was too slow for, or could not take.
     pub dropped: u64,
+    /// Those of them that a full queue had no room for.
+    pub overflowed: u64,
     pub refused: u64,
     /// Fields that a subscriber's protocol could not carry.
     pub omitted: u64,
@@ -97,6 +116,12 @@ pub struct Engine {
     routes: Routes,
     subscriptions: Subscriptions,
     sessions: session::Sessions,
+    queues: queue::Queues,
+    spool: spool::Spool,
+    relay: relay::Relay,
+    marks: forwarding::Marks,
+    deferrals: deferred::Deferrals,
+    startup: startup::Startup,
     shelf: retained::Shelf,
     catch_ups: retained::CatchUps,
     inbox: VecDeque<(Core, Note)>,
@@ -106,6 +131,7 @@ pub struct Engine {
     tickets: Slab<ticket::Ticket>,
     /// Cores whose disks, and partitions whose files, refuse messages.
     unavailable: CoreSet,
+    damaged_spools: CoreSet,
     damaged: BTreeSet<PartitionId>,
     events: VecDeque<Event>,
     workspace: Option<Box<publish::Workspace>>,
@@ -119,7 +145,7 @@ pub struct Engine {
 
 impl Engine {
     pub fn new(
-        store: Store,
+        mut store: Store,
         placement: Placement,
         (limits, sync): (Limits, SyncMode),
         describe: Describe,
@@ -136,6 +162,13 @@ impl Engine {
             streams: Streams::restore(&store)?,
             shelf: retained::Shelf::restore(&store)?,
             catch_ups: retained::CatchUps::new(placement.cores()),
+            queues: Default::default(),
+            spool: spool::Spool::open(&mut store, placement.share()),
+            relay: relay::Relay::restore(&store, placement.share().first_slot())?,
+            marks: forwarding::Marks::restore(&store)?,
+            deferrals: Default::default(),
+            startup: Default::default(),
+            damaged_spools: CoreSet::default(),
             store,
             routes: Routes::new(manifest.salt),
             subscriptions: Subscriptions::new(manifest.salt),
@@ -162,6 +195,9 @@ impl Engine {
             limits,
         };
         engine.announce_shelf();
+        engine.announce_spool_damage();
+        engine.restore_queues()?;
+        engine.begin_startup();
         if engine.placement.owns(Slot::FIRST) {
             engine.announce_stored_streams()?;
         }
@@ -186,6 +222,15 @@ impl Engine {
 
     pub fn retained_topics(&self) -> usize {
         self.shelf.len()
+    }
+
+    /// How many sessions are stored, and how many of those have no connection.
+    pub fn stored_sessions(&self) -> (usize, usize) {
+        self.sessions.counts()
+    }
+
+    pub fn queued_messages(&self) -> usize {
+        self.queues.messages
     }
 
     pub fn work(&self) -> usize {
@@ -215,21 +260,24 @@ impl Engine {
     fn request(&mut self, connection: ConnectionId, token: Token, request: Request) {
         let caller = Caller { core: self.placement.here(), connection, token };
         match request {
-            Request::ClaimSession(client) => {
-                self.events.extend(self.sessions.claim(client, connection).map(Event::TakenOver));
+            Request::Open(opening) => self.open_session(caller, *opening),
+            Request::Session(request) => self.serve_session_request(caller, request),
+            Request::Join { channel, group, grant, window } => {
+                self.join(caller, channel, *group, (grant, window));
             }
-            Request::Subscribe(channel, filters) => {
-                self.subscribe(Subscriber { connection, channel }, token, filters);
-            }
-            Request::Unsubscribe(channel, filters) => {
-                let subscriber = Subscriber { connection, channel };
-                let found =
-                    filters.iter().map(|filter| self.unsubscribe(subscriber, filter)).collect();
-                if !self.is_subscribed(subscriber) {
-                    self.pardon(connection, channel..=channel);
+            Request::Leave(channel, group) => self.leave(caller, channel, *group),
+            Request::Settle(channel, loan) => self.settle(Subscriber { connection, channel }, loan),
+            Request::Subscribe(channel, filters) => match self.sessions.stored(connection) {
+                Some(session) => self.subscribe_session(session, caller, filters),
+                None => self.subscribe(Subscriber { connection, channel }, token, filters),
+            },
+            Request::Unsubscribe(channel, filters) => match self.sessions.stored(connection) {
+                Some(session) => self.unsubscribe_session(session, caller, filters),
+                None => {
+                    let found = self.unsubscribe(Subscriber { connection, channel }, &filters);
+                    self.reply(caller, Reply::Unsubscribed(found));
                 }
-                self.reply(caller, Reply::Unsubscribed(found));
-            }
+            },
             Request::NewProducer => {
                 let id = self.new_producer_id();
                 self.reply(caller, Reply::Producer(id));
@@ -275,10 +323,11 @@ impl Engine {
     }
 
     pub fn disconnect(&mut self, connection: ConnectionId, client: &str) {
-        self.sessions.release(client, connection);
-        self.catch_ups.cancel_all(connection);
+        self.leave_all(connection);
+        self.release_session(connection, client);
+        self.catch_ups.cancel_all(Recipient::all_of(connection));
         self.unsubscribe_all(connection);
-        self.pardon(connection, Channel(0)..=Channel(u32::MAX));
+        self.pardon(Recipient::all_of(connection));
     }
 
     /// The note is handled in [`handle_note`](Self::handle_note).
@@ -313,6 +362,10 @@ impl Engine {
             Note::Interest { interest, is_wanted } => {
                 self.routes.set_interest(from, interest, is_wanted)
             }
+            Note::Refusing { filter, is_refused } => self.routes.count_refusal(&filter, is_refused),
+            Note::Queues(notes) => {
+                notes.into_iter().for_each(|note| self.handle_queue_note(from, note, consumers));
+            }
             Note::Ping(barrier) => self.post.send(from, Note::Pong(barrier)),
             Note::Pong(barrier) => self.barriers.answered(barrier),
             Note::Request { connection, token, request } => {
@@ -324,28 +377,37 @@ impl Engine {
             Note::OpenStream(stream) => self.open_stream(&stream),
             Note::UseStream(stream) => self.use_stream(stream),
             Note::Available(is_available) => self.unavailable.set(from, !is_available),
+            Note::SpoolDamaged => self.damaged_spools.set(from, true),
             Note::Damaged(partition) => drop(self.damaged.insert(partition)),
             Note::RetainedFull(is_full) => self.shelf.full.set(from, is_full),
             Note::SettleRetained(settlement) => self.settle_for(from, settlement),
             Note::RetainedSettled(settlement) => self.catch_ups.settlements.answered(settlement),
-            Note::ReadRetained { subscriber, serial, filter, from: first } => {
+            Note::ReadRetained { recipient, serial, filter, from: first } => {
                 let page = self.retained_page(&filter, first);
-                self.post.send(from, Note::Retained { subscriber, serial, page });
+                self.post.send(from, Note::Retained { recipient, serial, page });
             }
-            Note::Retained { subscriber, serial, page } => {
-                self.catch_ups.take_page(subscriber, serial, page)
+            Note::Retained { recipient, serial, page } => {
+                self.catch_ups.take_page(recipient, serial, page)
             }
-            Note::Serve => self.is_serving = true,
+            Note::Ready => self.count_ready_core(),
+            Note::Serve => self.serve(),
         }
         true
     }
 
     #[inline]
     pub fn has_events(&self) -> bool {
-        !self.events.is_empty() || self.has_subscription_to_confirm()
+        !self.events.is_empty()
+            || self.has_subscription_to_confirm()
+            || self.sessions.has_opening()
+            || self.has_deferred_work()
     }
 
     pub fn poll_event(&mut self) -> Option<Event> {
+        while self.events.is_empty() && self.sessions.has_opening() {
+            self.finish_opening();
+        }
+        while self.events.is_empty() && self.run_deferred() {}
         let event = self.events.pop_front();
         event.or_else(|| self.has_subscription_to_confirm().then(|| self.confirm_subscription())?)
     }
@@ -365,16 +427,24 @@ impl Engine {
             self.release(Bottleneck::Disk);
         }
         self.advance_creations();
-        self.review_stalls(consumers);
         self.run_routers(consumers);
-        self.acknowledge_retained();
+        self.expire_sessions();
+        self.run_relay(consumers);
         self.run_catch_ups(consumers);
+        self.retry_spool_reads();
+        self.run_queues(consumers);
+        self.clean_spool();
+        self.review_stalls(consumers);
+        self.settle_synced();
+        self.advance_startup();
     }
 
     /// Hands the turn's records to the store, and its notes to the post.
     pub fn end_turn(&mut self) {
         self.end_streams_turn();
+        self.flush_queues();
         self.store.end_turn();
+        self.post_queue_notes();
         if let Some(barrier) = self.barriers.take_ping() {
             self.tell_others(|| Note::Ping(barrier));
         }
@@ -389,10 +459,20 @@ impl Engine {
     }
 
     pub fn deadline(&self) -> Option<Instant> {
-        let at_once = (self.has_events() || !self.inbox.is_empty() || self.catch_ups.has_work())
-            .then_some(Instant(0));
-        let deadlines =
-            [at_once, self.store.deadline(), self.pressure.deadline(), self.streams_deadline()];
+        let has_work = self.has_events()
+            || !self.inbox.is_empty()
+            || self.catch_ups.has_work()
+            || self.queues.has_work()
+            || self.can_run_relay()
+            || self.can_advance_startup();
+        let deadlines = [
+            has_work.then_some(Instant(0)),
+            self.store.deadline(),
+            self.pressure.deadline(),
+            self.streams_deadline(),
+            self.spool_deadline(),
+            self.sessions.deadline().filter(|_| self.is_serving),
+        ];
         deadlines.into_iter().flatten().min()
     }
 
@@ -404,7 +484,11 @@ impl Engine {
     }
 
     pub fn has_stopped(&self) -> bool {
-        self.store.has_stopped() && !self.streams.has_open_batches() && self.inbox.is_empty()
+        self.store.has_stopped()
+            && !self.streams.has_open_batches()
+            && self.inbox.is_empty()
+            && self.queues.is_flushed()
+            && !self.spool.has_open_batch()
     }
 }
 

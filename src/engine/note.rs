@@ -5,8 +5,9 @@ use std::sync::Arc;
 use super::barrier::Barrier;
 use super::parcel::Parcel;
 use super::pressure::Publisher;
+use super::queue::QueueNote;
 use super::retained::Page;
-use super::routing::{Interest, Subscriber};
+use super::routing::{Interest, Recipient};
 use super::stream::{PartitionId, Stream};
 use super::ticket::TicketId;
 use super::{ConnectionId, Reply, Request, Token};
@@ -34,6 +35,12 @@ pub enum Note {
         interest: Interest,
         is_wanted: bool,
     },
+    /// One more, or one fewer, full queue refuses what matches this filter.
+    Refusing {
+        filter: Box<str>,
+        is_refused: bool,
+    },
+    Queues(Vec<QueueNote>),
     Ping(Barrier),
     Pong(Barrier),
     /// For the owner of the state.
@@ -52,6 +59,8 @@ pub enum Note {
     UseStream(Arc<Stream>),
     /// Whether the sender's disk takes messages.
     Available(bool),
+    /// The sender's spool is damaged, so its queues take no more.
+    SpoolDamaged,
     Damaged(PartitionId),
     /// Whether the sender has used up its share of the limit on retained messages.
     RetainedFull(bool),
@@ -60,17 +69,19 @@ pub enum Note {
     RetainedSettled(Barrier),
     /// `serial` tells one scan of a subscriber from the next.
     ReadRetained {
-        subscriber: Subscriber,
+        recipient: Recipient,
         serial: u64,
         filter: Box<str>,
         from: String,
     },
     Retained {
-        subscriber: Subscriber,
+        recipient: Recipient,
         serial: u64,
         page: Page,
     },
-    /// Every core has recovered and knows every stream.
+    /// For the first core: every core knows what the sender has stored an interest in.
+    Ready,
+    /// Every core has recovered, and knows every stream and every such interest.
     Serve,
 }
 

@@ -3,8 +3,8 @@
 use bytes::Bytes;
 
 use super::pressure::Publisher;
+use super::publish::Passage;
 use super::stream::Incoming;
-use super::ticket::TicketId;
 use crate::buffer::{SHARE_FROM, Slice};
 use crate::message::Message;
 
@@ -30,10 +30,10 @@ enum Item {
 
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Purpose {
-    /// For the core's subscribers.
-    Deliver,
+    /// For the core's subscribers and queues.
+    Deliver(Passage),
     /// The core owns its topic.
-    Retain(Option<TicketId>),
+    Retain(Passage),
 }
 
 pub(super) enum Content<'a> {

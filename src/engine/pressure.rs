@@ -6,9 +6,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use super::routing::Subscriber;
+use super::queue::QueueId;
+use super::routing::{Recipient, Subscriber};
 use super::stream::PartitionId;
-use super::{Channel, ConnectionId, Consumers, Engine, Event, Note};
+use super::{ConnectionId, Consumers, Engine, Event, Note};
 use crate::mesh::Core;
 use crate::message::Qos;
 use crate::time::Instant;
@@ -21,6 +22,8 @@ pub enum Publisher {
     Connection(ConnectionId),
     /// A partition that publishes what is produced to it.
     Partition(PartitionId),
+    /// For a client that has gone. It cannot be slowed, and has only so much to publish.
+    Broker,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -30,16 +33,16 @@ pub(super) enum Bottleneck {
     /// For partitions, which nothing may refuse.
     DiskForForwards,
     Mesh(Core),
-    Subscriber(Subscriber),
+    Subscriber(Recipient),
 }
 
 #[derive(Debug, Default)]
 pub(super) struct Pressure {
     held: BTreeMap<Bottleneck, BTreeSet<(Core, Publisher)>>,
     /// Subscribers that are slowing publishers, and until when they may.
-    stalling: BTreeMap<Subscriber, Instant>,
+    stalling: BTreeMap<Recipient, Instant>,
     /// Subscribers that may not, and when each was last behind.
-    on_probation: BTreeMap<Subscriber, Instant>,
+    on_probation: BTreeMap<Recipient, Instant>,
 }
 
 impl Pressure {
@@ -63,6 +66,7 @@ impl Engine {
 
     pub(super) fn tell_hold(&mut self, core: Core, publisher: Publisher, is_held: bool) {
         match publisher {
+            Publisher::Broker => {}
             _ if core != self.placement.here() => {
                 self.post.send(core, Note::Hold { publisher, is_held })
             }
@@ -82,27 +86,36 @@ impl Engine {
         qos: Qos,
         from: (Core, Publisher),
     ) -> bool {
-        let now = self.now.instant;
-        let on_probation = match self.pressure.on_probation.get_mut(&subscriber) {
-            Some(last) if now - *last < PROBATION => {
-                *last = now;
-                true
-            }
-            _ => false,
-        };
         let is_full = queued >= self.limits.backlog;
-        if qos == Qos::AtMostOnce && (on_probation || is_full) {
-            self.counters.dropped += 1;
-            return false;
-        } else if is_full {
+        if is_full && qos > Qos::AtMostOnce {
             self.events.push_back(Event::Overflow(subscriber.connection));
             return false;
         }
-        if !on_probation {
-            self.pressure.stalling.entry(subscriber).or_insert(now + self.limits.subscriber_stall);
-            self.hold(Bottleneck::Subscriber(subscriber), from);
+        let is_admitted =
+            !is_full && (self.stall(Recipient::Channel(subscriber), from) || qos > Qos::AtMostOnce);
+        self.counters.dropped += u64::from(!is_admitted);
+        is_admitted
+    }
+
+    /// Slows a publisher for a recipient that is behind. Returns `false` if that may no longer.
+    pub(super) fn stall(&mut self, recipient: Recipient, from: (Core, Publisher)) -> bool {
+        let now = self.now.instant;
+        if let Some(last) = self.pressure.on_probation.get_mut(&recipient)
+            && now - *last < PROBATION
+        {
+            *last = now;
+            return false;
         }
+        self.pressure.stalling.entry(recipient).or_insert(now + self.limits.subscriber_stall);
+        self.hold(Bottleneck::Subscriber(recipient), from);
         true
+    }
+
+    /// A consumer that comes back to a long backlog must not slow those who publish now.
+    pub(super) fn spare_publishers(&mut self, queue: QueueId) {
+        if self.awaited_bytes(queue) >= self.limits.subscriber_queue / 2 {
+            self.pressure.on_probation.insert(Recipient::Queue(queue), self.now.instant);
+        }
     }
 
     /// Lets publishers go on where their subscriber has caught up or run out of time.
@@ -111,30 +124,30 @@ impl Engine {
             return;
         }
         let (now, caught_up) = (self.now.instant, self.limits.subscriber_queue / 2);
-        let Pressure { stalling, on_probation, .. } = &mut self.pressure;
-        let ended = stalling.extract_if(.., |subscriber, until| {
-            let is_behind = consumers.queued(*subscriber) > caught_up;
-            if is_behind && *until <= now {
-                on_probation.insert(*subscriber, now);
-                self.events.push_back(Event::Slow(subscriber.connection));
+        let mut stalling = std::mem::take(&mut self.pressure.stalling);
+        stalling.retain(|recipient, until| {
+            let queued = match *recipient {
+                Recipient::Channel(subscriber) => consumers.queued(subscriber),
+                Recipient::Queue(id) => self.awaited_bytes(id),
+            };
+            if queued > caught_up && *until > now {
+                return true;
+            } else if queued > caught_up {
+                self.pressure.on_probation.insert(*recipient, now);
+                if let Recipient::Channel(subscriber) = recipient {
+                    self.events.push_back(Event::Slow(subscriber.connection));
+                }
             }
-            !is_behind || *until <= now
+            self.release(Bottleneck::Subscriber(*recipient));
+            false
         });
-        for (subscriber, _) in ended.collect::<Vec<_>>() {
-            self.release(Bottleneck::Subscriber(subscriber));
-        }
+        self.pressure.stalling = stalling;
     }
 
-    /// Ends the stalls and the probation of a connection's channels in this range.
-    pub(super) fn pardon(
-        &mut self,
-        connection: ConnectionId,
-        channels: std::ops::RangeInclusive<Channel>,
-    ) {
-        let [first, last] =
-            [*channels.start(), *channels.end()].map(|channel| Subscriber { connection, channel });
-        self.pressure.on_probation.extract_if(first..=last, |_, _| true).for_each(drop);
-        let stalls = self.pressure.stalling.extract_if(first..=last, |_, _| true);
+    /// Ends the stalls and the probation of these recipients.
+    pub(super) fn pardon(&mut self, recipients: std::ops::RangeInclusive<Recipient>) {
+        self.pressure.on_probation.extract_if(recipients.clone(), |_, _| true).for_each(drop);
+        let stalls = self.pressure.stalling.extract_if(recipients, |_, _| true);
         for (subscriber, _) in stalls.collect::<Vec<_>>() {
             self.release(Bottleneck::Subscriber(subscriber));
         }

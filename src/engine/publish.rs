@@ -1,25 +1,25 @@
-//! The path of a message: to streams, to other cores, and to this core's subscribers.
+//! The path of a message on its publisher's core: it is admitted or refused as a whole, and then
+//! sent to streams, to the owner of its retained value, and to every core that wants it.
 
 use std::ops::Range;
 
-use smallvec::SmallVec;
-
+use super::delivery::DELIVERY_COST;
+use super::forwarding::{Forwarder, Numbered, Use};
 use super::parcel::{Content, Parcel, Purpose};
 use super::pressure::{Bottleneck, Publisher};
-use super::routing::{Collector, Matches, Subscriber};
+use super::relay::{Address, Sender};
+use super::routing::{Collector, Matches};
 use super::stream::record::{self, Collected};
 use super::stream::{Incoming, PartitionId, Stream, StreamId};
 use super::ticket::{Holder, TicketId};
-use super::{ConnectionId, Consumers, Engine, Grant, Outcome, Publish, Refusal, Target};
-use crate::batch::{Offset, partition_for_key};
+use super::{ConnectionId, Consumers, Engine, Outcome, Publish, Refusal, Target, Will};
+use crate::batch::partition_for_key;
 use crate::log::LogId;
 use crate::mesh::{Core, Slot};
 use crate::message::topic::has_wildcard;
-use crate::message::{Delivery, Encodings, Message, MessageId, Origin};
+use crate::message::{Delivery, Encodings, Message, Origin, Qos};
 use crate::time::Timestamp;
 
-/// What one delivery counts for in a turn's budget, beside the bytes that it copies.
-const DELIVERY_COST: usize = 64;
 /// A record buffer that one message has grown past this is not kept.
 const LARGEST_KEPT: usize = 1 << 20;
 
@@ -38,14 +38,31 @@ struct Records {
     bodies: Vec<u8>,
 }
 
-/// A produced record that is being published.
-#[derive(Clone, Copy)]
-pub(super) struct Forward {
-    pub partition: PartitionId,
-    pub offset: Offset,
-    pub ticket: TicketId,
-    /// `false` for a record from before the last start, which only streams may still lack.
+/// A message, and where it goes.
+struct Admitted<'w, 'm> {
+    delivery: Delivery<'m>,
+    matches: &'w mut Matches,
+    records: &'w Records,
+    /// The stream that it was sent straight to, and the core that retains it.
+    stream: Option<StreamId>,
+    keeper: Option<Core>,
+    /// Some destination writes it to disk.
+    is_durable: bool,
+}
+
+/// What goes with a message to each of its destinations.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Passage {
+    /// Set if somebody waits until the destination has it on disk.
+    pub ticket: Option<TicketId>,
+    /// Set if it is forwarded, and so may come again after a crash.
+    pub numbered: Option<Numbered>,
+    /// `false` for a message from before the last start, which only disks may still lack.
     pub is_live: bool,
+}
+
+impl Passage {
+    const PLAIN: Self = Self { ticket: None, numbered: None, is_live: true };
 }
 
 impl Engine {
@@ -69,83 +86,178 @@ impl Engine {
         consumers: &mut impl Consumers,
     ) -> Option<Outcome> {
         self.counters.received[origin as usize] += 1;
-        self.next_id.sequence += 1;
-        let stream;
-        let (topic, addressed) = match publish.target {
-            Target::Topic(topic) => (topic, None),
-            Target::Stream(name) => {
-                stream = self.catalog.by_name(name).cloned();
-                let Some(stream) = &stream else { return Some(self.refuse(Refusal::NoSuchStream)) };
-                (&stream.topics.home[..], Some(&**stream))
-            }
-        };
-        let Publish { payload, qos, retain, native, .. } = *publish;
-        let (id, received): (MessageId, _) = (self.next_id, self.now.wall);
-        let message = Message {
-            topic,
-            payload,
-            qos,
-            retain,
-            id,
-            received,
-            publisher: client,
-            origin,
-            native,
-        };
         let from = Publisher::Connection(connection);
-        let is_retained =
-            retain && addressed.is_none_or(|stream| !stream.topics.filters.is_empty());
+        self.admit_publish(publish, (client, origin), |engine, mut admitted| {
+            let Admitted { delivery, matches, is_durable, .. } = &admitted;
+            let outcome =
+                if *is_durable || matches.is_live() { Outcome::Accepted } else { Outcome::NoMatch };
+            if let Some(packet) = publish.once
+                && let Some(session) = engine.sessions.stored(connection)
+            {
+                engine.store_unreleased(session, packet);
+                let sender =
+                    Sender::Publisher(connection, publish.ack.map(|token| (token, outcome)));
+                engine.relay_admitted(delivery.message, admitted.stream, sender);
+                return None;
+            } else if !*is_durable {
+                engine.fan_out(
+                    &mut admitted.delivery,
+                    admitted.matches,
+                    from,
+                    Passage::PLAIN,
+                    consumers,
+                );
+                return Some(outcome);
+            }
+            let ticket =
+                publish.ack.map(|token| engine.issue_ticket(Holder::Connection(connection, token)));
+            engine.dispatch(&mut admitted, from, Passage { ticket, ..Passage::PLAIN }, consumers);
+            ticket.into_iter().for_each(|ticket| engine.settle_ticket(ticket, true));
+            None
+        })
+        .unwrap_or_else(|refusal| Some(Outcome::Refused(refusal)))
+    }
 
-        self.with_workspace(|engine, Workspace { matches, encodings, records }| {
-            engine.routes.find(topic, matches);
-            if let Some(stream) = addressed {
-                address(stream, matches);
+    /// Publishes a stored session's will, in one step with its removal.
+    pub(super) fn publish_will(&mut self, will: &Will, client: &str) {
+        let publish = Publish {
+            target: if will.is_for_stream { Target::Stream } else { Target::Topic }(&will.target),
+            payload: will.payload[..].into(),
+            qos: will.qos,
+            retain: will.retain,
+            native: &will.native,
+            ack: None,
+            once: None,
+        };
+        self.counters.received[Origin::Mqtt as usize] += 1;
+        let result = self.admit_publish(&publish, (client, Origin::Mqtt), |engine, admitted| {
+            engine.relay_admitted(admitted.delivery.message, admitted.stream, Sender::Nobody);
+        });
+        if let Err(refusal) = result {
+            tracing::warn!(?client, "a will is not published: {refusal}");
+        }
+    }
+
+    fn relay_admitted(&mut self, message: &Message<'_>, stream: Option<StreamId>, sender: Sender) {
+        let mut packed = Vec::new();
+        message.pack(&mut packed);
+        self.relay(Address::Routed(stream), packed, sender);
+    }
+
+    /// Makes a message of a publish, and calls `then` unless some destination would refuse it.
+    #[inline]
+    fn admit_publish<R>(
+        &mut self,
+        publish: &Publish<'_>,
+        (publisher, origin): (&str, Origin),
+        then: impl FnOnce(&mut Self, Admitted<'_, '_>) -> R,
+    ) -> Result<R, Refusal> {
+        self.next_id.sequence += 1;
+        let stream = match publish.target {
+            Target::Topic(_) => None,
+            Target::Stream(name) => {
+                let stream = self.catalog.by_name(name).cloned();
+                Some(stream.ok_or_else(|| self.refuse(Refusal::NoSuchStream))?)
             }
-            let mut delivery = Delivery::new(&message, engine.describe, encodings);
-            let mut outcome =
-                Some(if matches.is_live() { Outcome::Accepted } else { Outcome::NoMatch });
-            if is_retained || !matches.collectors.is_empty() {
-                let keeper = is_retained.then(|| engine.placement.owner(Slot::of_name(topic)));
-                let refusal = engine.make_records(&delivery, &matches.collectors, records);
-                if let Some(refusal) =
-                    refusal.or_else(|| engine.refusal_to_retain(&message, keeper?))
-                {
-                    return Some(engine.refuse(refusal));
-                }
-                let ticket = publish
-                    .ack
-                    .map(|token| engine.issue_ticket(Holder::Connection(connection, token)));
-                engine.send_records(records, from, ticket, None);
-                if let Some(keeper) = keeper {
-                    engine.send_retained(&message, keeper, from, ticket);
-                }
-                ticket.into_iter().for_each(|ticket| engine.settle_ticket(ticket, true));
-                outcome = None;
+        };
+        let (Target::Topic(named) | Target::Stream(named)) = publish.target;
+        let topic = stream.as_ref().map_or(named, |stream| &stream.topics.home);
+        let (id, received) = (self.next_id, self.now.wall);
+        let Publish { payload, qos, retain, native, .. } = *publish;
+        let message =
+            Message { topic, payload, qos, retain, id, received, publisher, origin, native };
+        self.with_workspace(|engine, workspace| {
+            match engine.route(&message, stream.as_deref(), None, workspace) {
+                (_, Some(refusal)) => Err(engine.refuse(refusal)),
+                (admitted, None) => Ok(then(engine, admitted)),
             }
-            engine.fan_out(&mut delivery, matches, from, consumers);
-            outcome
         })
     }
 
-    /// Publishes a record that its stream has acknowledged already, so nothing may refuse it.
+    /// Finds a message's destinations, and a reason for which one of them would refuse it. A record
+    /// is not for the stream that it was produced to, and is not retained.
+    #[inline]
+    fn route<'w, 'm>(
+        &self,
+        message: &'m Message<'m>,
+        addressed: Option<&Stream>,
+        produced_to: Option<StreamId>,
+        Workspace { matches, encodings, records }: &'w mut Workspace,
+    ) -> (Admitted<'w, 'm>, Option<Refusal>)
+    where
+        'w: 'm,
+    {
+        self.routes.find(message.topic, matches);
+        addressed.into_iter().for_each(|stream| address(stream, matches));
+        if let Some(source) = produced_to {
+            matches.collectors.retain(|collector| collector.stream != source);
+        }
+        let is_retained = message.retain
+            && produced_to.is_none()
+            && addressed.is_none_or(|stream| !stream.topics.filters.is_empty());
+        let keeper = is_retained.then(|| self.placement.owner(Slot::of_name(message.topic)));
+        let is_queued = message.qos > Qos::AtMostOnce
+            && (matches.is_kept_here || matches.is_refused || !matches.keeping_cores.is_empty());
+        let is_durable = is_retained || is_queued || !matches.collectors.is_empty();
+
+        let delivery = Delivery::new(message, self.describe, encodings);
+        records.places.clear();
+        let refusal = is_durable.then(|| {
+            (self.make_records(&delivery, &matches.collectors, records))
+                .or_else(|| self.refusal_to_retain(message, keeper?))
+                .or_else(|| is_queued.then(|| self.refusal_to_queue(matches))?)
+        });
+        let stream = addressed.map(Stream::id);
+        (Admitted { delivery, matches, records, stream, keeper, is_durable }, refusal.flatten())
+    }
+
+    fn refusal_to_queue(&self, matches: &Matches) -> Option<Refusal> {
+        let mut keepers = matches.keeping_cores;
+        keepers.set(self.placement.here(), matches.is_kept_here);
+        if matches.is_refused {
+            Some(Refusal::QueueFull)
+        } else if keepers.meets(&self.unavailable) {
+            Some(Refusal::DiskUnavailable)
+        } else {
+            keepers.meets(&self.damaged_spools).then_some(Refusal::Damaged)
+        }
+    }
+
+    /// Publishes a message that has been acknowledged already, so nothing may refuse it.
     pub(super) fn forward(
         &mut self,
         message: &Message<'_>,
-        forward: Forward,
+        addressed: Option<StreamId>,
+        from: Publisher,
+        passage: Passage,
         consumers: &mut impl Consumers,
     ) {
-        let from = Publisher::Partition(forward.partition);
-        self.with_workspace(|engine, Workspace { matches, encodings, records }| {
-            engine.routes.find(message.topic, matches);
-            matches.collectors.retain(|collector| collector.stream != forward.partition.stream);
-            let mut delivery = Delivery::new(message, engine.describe, encodings);
-            engine.make_records(&delivery, &matches.collectors, records);
-            let source = (forward.partition, forward.offset);
-            engine.send_records(records, from, Some(forward.ticket), Some(source));
-            if forward.is_live {
-                engine.fan_out(&mut delivery, matches, from, consumers);
-            }
+        let stream = addressed.map(|id| self.catalog.by_id(id).cloned());
+        let produced_to = match passage.numbered.map(|numbered| numbered.by) {
+            _ if matches!(stream, Some(None)) => return,
+            Some(Forwarder::Partition(partition)) => Some(partition.stream),
+            _ => None,
+        };
+        self.with_workspace(|engine, workspace| {
+            let stream = stream.flatten();
+            let (mut admitted, _) =
+                engine.route(message, stream.as_deref(), produced_to, workspace);
+            engine.dispatch(&mut admitted, from, passage, consumers);
         });
+    }
+
+    fn dispatch(
+        &mut self,
+        admitted: &mut Admitted<'_, '_>,
+        from: Publisher,
+        passage: Passage,
+        consumers: &mut impl Consumers,
+    ) {
+        self.send_records(admitted.records, from, passage);
+        if let Some(keeper) = admitted.keeper {
+            self.send_retained(admitted.delivery.message, keeper, from, passage);
+        }
+        self.fan_out(&mut admitted.delivery, admitted.matches, from, passage, consumers);
     }
 
     /// Goes on with a parcel until `work` reaches `budget`. Returns whether it is finished.
@@ -165,16 +277,18 @@ impl Engine {
                 handled += 1;
                 match content {
                     Content::Record(incoming) => engine.collect(&incoming, (sender, from)),
-                    Content::Message(message, Purpose::Retain(ticket)) => {
-                        engine.retain(&message, ticket, (sender, from))
+                    Content::Message(message, Purpose::Retain(passage)) => {
+                        engine.keep_retained(&message, (sender, from), passage);
                     }
-                    Content::Message(message, Purpose::Deliver) => {
+                    Content::Message(message, Purpose::Deliver(passage)) => {
                         engine.routes.find(message.topic, matches);
                         let mut delivery = Delivery::new(&message, engine.describe, encodings);
+                        let recipients = &matches.subscriptions;
                         engine.deliver(
                             &mut delivery,
-                            &matches.subscriptions,
+                            recipients,
                             (sender, from),
+                            passage,
                             consumers,
                         );
                     }
@@ -184,9 +298,9 @@ impl Engine {
         parcel.advance(handled)
     }
 
-    fn refuse(&mut self, refusal: Refusal) -> Outcome {
+    fn refuse(&mut self, refusal: Refusal) -> Refusal {
         self.counters.refused += 1;
-        Outcome::Refused(refusal)
+        refusal
     }
 
     /// Encodes a record for each stream. Returns a reason for which one of them would refuse it.
@@ -196,7 +310,6 @@ impl Engine {
         collectors: &[Collector],
         records: &mut Records,
     ) -> Option<Refusal> {
-        records.places.clear();
         records.bodies.clear();
         records.bodies.shrink_to(LARGEST_KEPT);
         let (topic, mut refusal) = (delivery.message.topic, None);
@@ -235,8 +348,7 @@ impl Engine {
         &mut self,
         records: &Records,
         from: Publisher,
-        ticket: Option<TicketId>,
-        source: Option<(PartitionId, Offset)>,
+        Passage { ticket, numbered: source, .. }: Passage,
     ) {
         let here = self.placement.here();
         for (partition, timestamp, body) in records.places.iter().cloned() {
@@ -256,15 +368,26 @@ impl Engine {
         message: &Message<'_>,
         owner: Core,
         from: Publisher,
-        ticket: Option<TicketId>,
+        passage: Passage,
     ) {
-        ticket.into_iter().for_each(|ticket| self.await_copy(ticket));
+        passage.ticket.into_iter().for_each(|ticket| self.await_copy(ticket));
         if owner == self.placement.here() {
-            self.retain(message, ticket, (owner, from));
+            self.keep_retained(message, (owner, from), passage);
         } else {
             self.catch_ups.has_sent = true;
             self.work += DELIVERY_COST + message.payload.len();
-            self.pack(owner, from, &Content::Message(*message, Purpose::Retain(ticket)));
+            self.pack(owner, from, &Content::Message(*message, Purpose::Retain(passage)));
+        }
+    }
+
+    fn keep_retained(&mut self, message: &Message<'_>, from: (Core, Publisher), passage: Passage) {
+        self.marks.begin_message();
+        let slot = Slot::of_name(message.topic);
+        if passage.numbered.is_none_or(|numbered| self.marks.admit(slot, Use::Retained, numbered)) {
+            self.retain(message, from);
+        }
+        if let Some(ticket) = passage.ticket {
+            self.settle_once_synced((from.0, ticket), passage.numbered.is_some());
         }
     }
 
@@ -284,56 +407,29 @@ impl Engine {
         delivery: &mut Delivery<'_>,
         matches: &mut Matches,
         from: Publisher,
+        passage: Passage,
         consumers: &mut impl Consumers,
     ) {
+        let may_be_kept = delivery.message.qos > Qos::AtMostOnce;
+        // Only a core that may write it to disk is waited for.
+        let passage_to = |engine: &mut Self, is_keeper: bool| {
+            let ticket = passage.ticket.filter(|_| is_keeper && may_be_kept);
+            Passage { ticket: ticket.inspect(|ticket| engine.await_copy(*ticket)), ..passage }
+        };
         while let Some(core) = matches.cores.pop() {
-            self.work += DELIVERY_COST;
-            self.pack(core, from, &Content::Message(*delivery.message, Purpose::Deliver));
-        }
-        self.deliver(delivery, &matches.subscriptions, (self.placement.here(), from), consumers);
-    }
-
-    #[inline]
-    fn deliver(
-        &mut self,
-        delivery: &mut Delivery<'_>,
-        subscriptions: &[(Subscriber, Grant)],
-        from: (Core, Publisher),
-        consumers: &mut impl Consumers,
-    ) {
-        let (here, message) = (self.placement.here(), delivery.message);
-        for matched in subscriptions.chunk_by(|(a, _), (b, _)| a == b) {
-            let subscriber = matched[0].0;
-            let applies = |grant: &Grant| {
-                !grant.no_local || from != (here, Publisher::Connection(subscriber.connection))
-            };
-            let several: SmallVec<[Grant; 4]>;
-            let grants = match matched {
-                [(_, only)] if applies(only) => std::slice::from_ref(only),
-                _ => {
-                    several = matched.iter().map(|(_, grant)| *grant).filter(applies).collect();
-                    &several
-                }
-            };
-            let Some(granted) = grants.iter().map(|grant| grant.qos).max() else { continue };
-            let queued = consumers.queued(subscriber);
-            if queued >= self.limits.subscriber_queue
-                && !self.admits_behind(subscriber, queued, granted.min(message.qos), from)
-            {
-                continue;
-            }
-            if consumers.deliver(subscriber, grants, delivery) {
-                self.counters.delivered += 1;
-                if message.retain {
-                    self.catch_ups.supersede(subscriber, message.topic);
-                }
-            } else {
-                self.counters.dropped += 1;
+            let passage = passage_to(self, matches.keeping_cores.contains(core));
+            if passage.is_live || passage.ticket.is_some() {
+                self.work += DELIVERY_COST;
+                self.pack(
+                    core,
+                    from,
+                    &Content::Message(*delivery.message, Purpose::Deliver(passage)),
+                );
             }
         }
-        let copied = if message.payload.is_shared() { 0 } else { message.payload.len() };
-        self.work += subscriptions.len() * (DELIVERY_COST + copied);
-        self.counters.omitted += delivery.omitted() as u64;
+        let (from, passage) =
+            ((self.placement.here(), from), passage_to(self, matches.is_kept_here));
+        self.deliver(delivery, &matches.subscriptions, from, passage, consumers);
     }
 }
 

@@ -7,11 +7,15 @@ use std::num::NonZeroU32;
 use std::sync::Arc;
 
 use bytes::Bytes;
+use serde::{Deserialize, Serialize};
 use thiserror::Error;
 
+use super::queue::{Number, QueueId};
+pub use super::session::request::*;
 use super::stream::{NewStream, PartitionId, Stream, StreamError};
 use crate::batch::Offset;
 use crate::buffer::Slice;
+use crate::mesh::Slot;
 use crate::message::Qos;
 use crate::time::Timestamp;
 
@@ -31,8 +35,8 @@ pub struct Token(pub u64);
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Channel(pub u32);
 
-/// What a subscription asked for.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+/// What a subscription asked for. A stored session has it on disk.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Grant {
     /// The highest QoS that it receives at. Only QoS 0 deliveries are ever dropped.
     pub qos: Qos,
@@ -46,7 +50,7 @@ pub struct Grant {
 }
 
 /// When subscribing brings the retained messages that match.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum SendRetained {
     #[default]
     Never,
@@ -55,12 +59,59 @@ pub enum SendRetained {
     Always,
 }
 
+/// A shared subscription: each message that matches its filter goes to one of its members.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Group {
+    pub name: String,
+    /// It is valid.
+    pub filter: String,
+}
+
+impl Group {
+    /// Stored data depends on this function: it can never change.
+    pub(super) fn slot(&self) -> Slot {
+        Slot::of_name(&format!("{}/{}", self.name, self.filter))
+    }
+}
+
+/// A queue's message that a consumer has, until it [settles](Request::Settle) it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Loan {
+    pub(super) queue: QueueId,
+    pub(super) number: Number,
+}
+
+/// Who keeps a delivery until its consumer has finished with it.
+#[derive(Clone, Copy, Debug)]
+pub enum Custody {
+    /// The connection's stored session. A repeat may have been sent before.
+    Session {
+        tag: Tag,
+        is_repeat: bool,
+    },
+    Loan(Loan),
+}
+
 #[derive(Debug)]
 pub enum Request {
-    /// Takes this client id from whichever connection has it. No reply.
-    ClaimSession(String),
+    /// Takes a client id from whichever connection has it. Replies with `Opened`.
+    Open(Box<Opening>),
+    Session(SessionRequest),
+    /// Makes the channel a member, which takes up to `window` unacknowledged messages. Replies with
+    /// `Subscribed`, possibly after the first of them.
+    Join {
+        channel: Channel,
+        group: Box<Group>,
+        grant: Grant,
+        window: u16,
+    },
+    /// Replies with `Unsubscribed`. What the channel has on loan stays its own to settle.
+    Leave(Channel, Box<Group>),
+    /// The client has acknowledged the message or, at QoS 0, has room for more. No reply.
+    Settle(Channel, Loan),
     /// Adds or replaces subscriptions; the filters are valid. The reply comes once every core knows
-    /// of them and before their first message. Until then the connection must not unsubscribe.
+    /// of them and, unless the session is stored, before their first message. Until then the
+    /// connection must not unsubscribe.
     Subscribe(Channel, Vec<(String, Grant)>),
     /// Takes effect before the connection's next frame.
     Unsubscribe(Channel, Vec<String>),
@@ -98,6 +149,11 @@ pub enum Position {
 
 #[derive(Debug)]
 pub enum Reply {
+    Opened(Opened),
+    /// The client may be told to let go of this tag. `false` if no such delivery is in flight.
+    Released(Tag, bool),
+    /// The client may use this id for a new message.
+    Forgotten(u16),
     /// For each filter, `false` if the connection has too many subscriptions to take it.
     Subscribed(Vec<bool>),
     /// For each filter, whether there was such a subscription.
@@ -146,6 +202,9 @@ pub struct Publish<'a> {
     pub native: &'a [u8],
     /// Set if the publisher is to be told the [`Outcome`].
     pub ack: Option<Token>,
+    /// The id of a stored session's QoS 2 publish. It is committed with the message, which then
+    /// reaches each durable destination exactly once.
+    pub once: Option<u16>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -179,8 +238,10 @@ pub enum Refusal {
     DiskUnavailable,
     #[error("retained messages are at their limit")]
     RetainedFull,
+    #[error("a session or a shared subscription that would take the message is full")]
+    QueueFull,
     #[error("topics under $SYS are the broker's own")]
     Reserved,
-    #[error("a partition that would take the message is damaged")]
+    #[error("a file that would take the message is damaged")]
     Damaged,
 }

@@ -4,7 +4,8 @@ use smallvec::SmallVec;
 
 use super::stream::PartitionId;
 use super::{ConnectionId, Engine, Event, Note, Outcome, Token};
-use crate::mesh::Core;
+use crate::batch::Offset;
+use crate::mesh::{Core, Slot};
 
 /// Means something only on the core that issued it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -15,6 +16,7 @@ pub(super) enum Holder {
     Connection(ConnectionId, Token),
     /// One step of a partition's router.
     Partition(PartitionId),
+    Relay(Slot, Offset),
 }
 
 #[derive(Debug)]
@@ -68,6 +70,7 @@ impl Engine {
                 let outcome = if is_stored { Outcome::Accepted } else { Outcome::Unknown };
                 self.events.push_back(Event::Published { connection, token, outcome });
             }
+            Holder::Relay(slot, number) => self.confirm_relayed((slot, number)),
             Holder::Partition(partition) => self.confirm_routing(partition, id),
         }
     }

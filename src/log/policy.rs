@@ -12,6 +12,16 @@ pub struct Policy {
     pub segment_bytes: u64,
     pub segment_age: Duration,
     pub compaction: Option<Compaction>,
+    /// Its records are read singly and once: its extents are short, and a segment goes as soon as
+    /// nothing holds it.
+    pub is_spool: bool,
+}
+
+impl Policy {
+    pub fn for_spool(segment_bytes: u64, segment_age: Duration) -> Self {
+        let (max_age, max_bytes, compaction) = (None, None, None);
+        Self { max_age, max_bytes, segment_bytes, segment_age, compaction, is_spool: true }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]

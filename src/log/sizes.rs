@@ -14,6 +14,8 @@ pub struct Sizes {
     pub direct_batch: usize,
     /// An extent ends, and an index entry begins, after this many bytes.
     pub extent: usize,
+    /// A spool's segments close at this size.
+    pub spool_segment: u64,
     /// A log's tail is written to its segment at this size.
     pub flush: usize,
     /// Extents kept in memory for readers.
@@ -34,6 +36,7 @@ impl Default for Sizes {
             carried_tail: 16 << 10,
             direct_batch: 256 << 10,
             extent: 512 << 10,
+            spool_segment: 16 << 20,
             flush: 1 << 20,
             cache: 32 << 20,
             // As many as a hash table of 2^20 buckets takes.

@@ -24,6 +24,14 @@ pub enum Kind {
     RoutingCursor = 5,
     ForwardMark = 6,
     Retained = 7,
+    Backlog = 8,
+    Session = 9,
+    Subscription = 10,
+    Unreleased = 11,
+    SharedSubscription = 12,
+    Relayed = 13,
+    RelayCount = 14,
+    SlotMark = 15,
 }
 
 /// A value in the table. Its encoding is postcard's, so a change to its fields changes the format.
@@ -121,6 +129,21 @@ impl Table {
 
     pub fn ids<T: Stored>(&self) -> Result<Vec<T::Id>, StorageError> {
         self.decode_each::<T, _>(|id, _| Ok(id))
+    }
+
+    /// The values in `slot` whose ids begin with the field `first`, but for any that cannot be read.
+    pub fn under<T: Stored, F: Serialize>(
+        &self,
+        slot: Slot,
+        first: F,
+    ) -> impl Iterator<Item = (T::Id, T)> {
+        let prefix = encode(&(T::KIND as u8, slot, first));
+        self.from(&prefix).take_while(move |(key, _)| key.starts_with(&prefix)).filter_map(
+            |(key, value)| {
+                let (.., id) = postcard::from_bytes::<(u8, Slot, T::Id)>(key).ok()?;
+                Some((id, postcard::from_bytes(value).ok()?))
+            },
+        )
     }
 
     fn decode_each<T: Stored, R>(

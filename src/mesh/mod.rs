@@ -6,5 +6,5 @@
 mod placement;
 mod rings;
 
-pub use placement::{Core, CoreSet, MAX_CORES, Placement, SLOTS, Slot};
+pub use placement::{Core, CoreSet, MAX_CORES, Placement, SLOTS, Share, Slot};
 pub use rings::{Port, connect};

@@ -41,6 +41,20 @@ impl Slot {
     }
 }
 
+/// A set of slots that have one owner: every slot whose number leaves `index` when it is divided by
+/// `last + 1`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Share {
+    pub last: u8,
+    pub index: u8,
+}
+
+impl Share {
+    pub fn first_slot(self) -> Slot {
+        Slot(self.index.into())
+    }
+}
+
 /// The table from slots to cores, as one core sees it.
 #[derive(Clone, Debug)]
 pub struct Placement {
@@ -58,6 +72,11 @@ impl Placement {
 
     pub fn here(&self) -> Core {
         self.here
+    }
+
+    /// The slots that this core owns.
+    pub fn share(&self) -> Share {
+        Share { last: (self.cores - 1) as u8, index: self.here.0 }
     }
 
     pub fn cores(&self) -> usize {
@@ -98,6 +117,10 @@ impl CoreSet {
     #[inline]
     pub fn add_all(&mut self, other: &CoreSet) {
         self.0.iter_mut().zip(other.0).for_each(|(word, more)| *word |= more);
+    }
+
+    pub fn meets(&self, other: &CoreSet) -> bool {
+        self.0.iter().zip(other.0).any(|(word, more)| word & more != 0)
     }
 
     #[inline]

@@ -7,6 +7,7 @@ mod delivery;
 mod fields;
 pub mod flat;
 mod numeral;
+mod packed;
 pub mod topic;
 mod value;
 

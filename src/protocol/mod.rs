@@ -22,7 +22,7 @@ pub use tally::Tally;
 use crate::buffer::{Slice, Writer};
 use crate::config::Limits;
 use crate::engine::stream::Catalog;
-use crate::engine::{Channel, Grant, Outcome, Publish, Reply, Request, Token};
+use crate::engine::{Channel, Custody, Grant, Outcome, Publish, Reply, Request, Token};
 use crate::mesh::{Core, Placement};
 use crate::message::Delivery;
 use crate::time::{Instant, Now};
@@ -176,6 +176,19 @@ pub trait Protocol {
         now: Now,
         out: &mut Writer<'_>,
     ) -> bool;
+
+    /// The same for a message that a queue keeps until it hears that the client has finished with it.
+    /// Only a protocol that joins queues, or stores sessions, is given any.
+    fn deliver_held(
+        &mut self,
+        _: (Channel, Custody),
+        _: &[Grant],
+        _: &mut Delivery<'_>,
+        _: Now,
+        _: &mut Writer<'_>,
+    ) -> bool {
+        false
+    }
 
     /// Bytes of deliveries kept for `channel`. The engine bounds them.
     fn kept(&self, channel: Channel) -> usize;

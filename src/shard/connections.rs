@@ -9,7 +9,7 @@ use super::inbound::Inbound;
 use crate::buffer::{Outbox, Pool};
 use crate::engine::routing::Subscriber;
 use crate::engine::stream::Catalog;
-use crate::engine::{ConnectionId, Consumers, Grant, Request, Token};
+use crate::engine::{ConnectionId, Consumers, Custody, Grant, Request, Token};
 use crate::mesh::Core;
 use crate::message::{Delivery, Origin};
 use crate::protocol::{Context, Environment, Protocol, amqp, kafka, mqtt};
@@ -271,5 +271,20 @@ impl Consumers for Connections {
         }
         let mut out = connection.outbox.writer(&mut self.pool);
         connection.protocol.deliver(subscriber.channel, grants, delivery, self.now, &mut out)
+    }
+
+    fn deliver_held(
+        &mut self,
+        Subscriber { connection: id, channel }: Subscriber,
+        grants: &[Grant],
+        delivery: &mut Delivery<'_>,
+        custody: Custody,
+    ) -> bool {
+        let now = self.now;
+        self.touch(id);
+        self.with_pool(id).is_some_and(|(connection, pool)| {
+            let mut out = connection.outbox.writer(pool);
+            connection.protocol.deliver_held((channel, custody), grants, delivery, now, &mut out)
+        })
     }
 }

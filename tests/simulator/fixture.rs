@@ -8,12 +8,14 @@ use std::{env, fs, iter};
 
 use tempfile::TempDir;
 use tercet::unstable::buffer::round_to_block;
-use tercet::unstable::codec::mqtt::{Packet, Properties, Publish, Qos};
+use tercet::unstable::codec::mqtt::{
+    Ack, Connect, Packet, PacketId, Properties, Publish, Qos, ReasonCode, Version, Will,
+};
 use tercet::unstable::log::{
     Directory, FileName, Image, Kind, LaneReader, LogHead, Manifest, Segment,
 };
 
-use crate::script::mqtt::Mqtt;
+use crate::script::mqtt::{Mqtt, lasting};
 use crate::support::fixture::{self, AUDIT, COMPACTED, JOURNALED, ORDERS, PARTITIONS, SEGMENTED};
 use crate::support::kafka::{Kafka, Record, ResponseError};
 use crate::world::{World, settings, small_sizes};
@@ -27,6 +29,37 @@ const RETAINED: Publish<'_> = Publish {
     properties: Properties::EMPTY,
     payload: b"open",
 };
+
+/// A session that has one message in flight, one that waits, and one in a shared subscription. The
+/// last is the will of a client that is there until the stop, with a QoS 2 publish unreleased.
+fn leave_sessions(world: &mut World) {
+    let mut away = Mqtt::accepted(world, lasting(Version::V5, "away", u32::MAX), false);
+    away.subscribe(world, "mail/+", Qos::AtLeastOnce);
+    away.subscribe(world, "$share/workers/jobs", Qos::AtLeastOnce);
+    let (qos, properties) = (Qos::AtLeastOnce, Properties::EMPTY);
+    let will = Some(Will { qos, retain: false, properties, topic: "jobs", payload: b"will" });
+    let connect = Connect { will, ..lasting(Version::V5, "sender", u32::MAX) };
+    let mut sender = Mqtt::accepted(world, connect, false);
+    sender.publish(world, "mail/1", b"in flight", Qos::ExactlyOnce);
+    assert_eq!(sender.outcome(world), ReasonCode::Success);
+    away.message(world);
+    away.vanish(world);
+    sender.hand_over(
+        world,
+        Publish { qos, topic: "mail/2", payload: b"waiting", ..Publish::default() },
+    );
+}
+
+fn assert_sessions_resume(world: &mut World) {
+    let mut away = Mqtt::accepted(world, lasting(Version::V5, "away", u32::MAX), true);
+    let mut seen: Vec<_> = away.take_all(world).iter().map(|m| (m.payload, m.dup)).collect();
+    seen.sort();
+    assert_eq!(seen, [(&b"in flight"[..], true), (b"waiting", false), (b"will", false)]);
+    let mut sender = Mqtt::accepted(world, lasting(Version::V5, "sender", u32::MAX), true);
+    let known = Ack::new(PacketId::FIRST, ReasonCode::Success);
+    sender.send(world, Packet::PubRel(known));
+    assert_eq!(sender.next(world), Packet::PubComp(known));
+}
 
 fn make(root: &Path) {
     let mut world = World::new(0, settings(2));
@@ -56,6 +89,7 @@ fn make(root: &Path) {
     world.append(SEGMENTED, &segmented[10..]).unwrap();
     journaled[1..].chunks(1).for_each(|record| world.append(JOURNALED, record).unwrap());
     world.produce(ORDERS, fixture::order_batch(1)).unwrap();
+    leave_sessions(&mut world);
     world.run_for(Duration::from_millis(100));
     world.stop();
 
@@ -94,7 +128,15 @@ fn every_kind() -> impl Iterator<Item = Kind> {
         Kind::Producer => Some(Kind::RoutingCursor),
         Kind::RoutingCursor => Some(Kind::ForwardMark),
         Kind::ForwardMark => Some(Kind::Retained),
-        Kind::Retained => None,
+        Kind::Retained => Some(Kind::Backlog),
+        Kind::Backlog => Some(Kind::Session),
+        Kind::Session => Some(Kind::Subscription),
+        Kind::Subscription => Some(Kind::Unreleased),
+        Kind::Unreleased => Some(Kind::SharedSubscription),
+        Kind::SharedSubscription => Some(Kind::Relayed),
+        Kind::Relayed => Some(Kind::RelayCount),
+        Kind::RelayCount => Some(Kind::SlotMark),
+        Kind::SlotMark => None,
     })
 }
 
@@ -118,9 +160,11 @@ fn assert_complete_and_readable(root: &Path) {
             .put(directories.into_iter().find_map(|at| FileName::parse(at, name)).unwrap(), bytes);
     }
     world.start().unwrap();
+    world.run_for(Duration::from_millis(100));
     let mut subscriber = Mqtt::on(world, 0, "subscriber");
     subscriber.subscribe(world, "#", Qos::AtLeastOnce);
     assert_eq!(subscriber.message(world), RETAINED);
+    assert_sessions_resume(world);
 
     for cores in [1, 3] {
         let copy = fixture::copy_of(root);

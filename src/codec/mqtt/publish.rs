@@ -210,6 +210,10 @@ impl EncodedHead<'_> {
         self.0[at..at + 2].copy_from_slice(&id.to_be_bytes());
     }
 
+    pub fn set_dup(&mut self, is_repeat: bool) {
+        self.0[0] = if is_repeat { self.0[0] | DUP } else { self.0[0] & !DUP };
+    }
+
     /// Rewrites the message expiry interval of an MQTT 5 head, if it has one.
     pub fn set_expiry(&mut self, seconds: u32) {
         let block = Self::properties(self.0).unwrap_or_default();

@@ -9,8 +9,10 @@ use std::rc::Rc;
 
 use super::Page;
 use crate::engine::barrier::{Barrier, Barriers};
-use crate::engine::routing::Subscriber;
-use crate::engine::{Channel, ConnectionId, Consumers, Engine, Grant, Note};
+use crate::engine::pressure::Publisher;
+use crate::engine::queue::Intake;
+use crate::engine::routing::Recipient;
+use crate::engine::{Consumers, Engine, Grant, Note, SendRetained};
 use crate::mesh::{Core, CoreSet, Slot};
 use crate::message::topic::has_wildcard;
 use crate::message::{Delivery, Message};
@@ -43,12 +45,12 @@ struct CatchUp {
 
 #[derive(Debug)]
 pub(in crate::engine) struct CatchUps {
-    by_subscriber: BTreeMap<Subscriber, CatchUp>,
+    by_recipient: BTreeMap<Recipient, CatchUp>,
     scans_made: u64,
     /// Those that wait for no page. They may wait for their barrier, or for room.
-    ready: BTreeSet<Subscriber>,
+    ready: BTreeSet<Recipient>,
     /// The turn's budget ran out here.
-    resume_at: Option<Subscriber>,
+    resume_at: Option<Recipient>,
     /// Passed once the other cores' earlier retained messages are with their owners.
     pub settlements: Barriers,
     /// Whether this core has sent a retained message since `sent`, which is behind all earlier ones.
@@ -61,7 +63,7 @@ pub(in crate::engine) struct CatchUps {
 impl CatchUps {
     pub fn new(cores: usize) -> Self {
         Self {
-            by_subscriber: BTreeMap::new(),
+            by_recipient: BTreeMap::new(),
             scans_made: 0,
             ready: BTreeSet::new(),
             resume_at: None,
@@ -77,43 +79,52 @@ impl CatchUps {
     }
 
     /// The subscriber was just given a live message that replaces the retained value of `topic`.
-    pub fn supersede(&mut self, subscriber: Subscriber, topic: &str) {
-        if let Some(catch_up) = self.by_subscriber.get_mut(&subscriber) {
+    pub fn supersede(&mut self, recipient: Recipient, topic: &str) {
+        if let Some(catch_up) = self.by_recipient.get_mut(&recipient) {
             catch_up.superseded.insert(topic.into(), self.scans_made);
         }
     }
 
-    pub fn cancel(&mut self, subscriber: Subscriber, filter: &str) {
-        if let Some(catch_up) = self.by_subscriber.get_mut(&subscriber) {
+    pub fn cancel(&mut self, recipient: Recipient, filter: &str) {
+        if let Some(catch_up) = self.by_recipient.get_mut(&recipient) {
             catch_up.scans.retain(|scan| *scan.filter != *filter);
-            self.ready.insert(subscriber);
-            self.resume_at.get_or_insert(subscriber);
+            self.ready.insert(recipient);
+            self.resume_at.get_or_insert(recipient);
         }
     }
 
-    pub fn cancel_all(&mut self, connection: ConnectionId) {
-        let [first, last] =
-            [0, u32::MAX].map(|channel| Subscriber { connection, channel: Channel(channel) });
-        self.by_subscriber.extract_if(first..=last, |_, _| true).for_each(drop);
+    pub fn cancel_all(&mut self, recipients: std::ops::RangeInclusive<Recipient>) {
+        self.by_recipient.extract_if(recipients, |_, _| true).for_each(drop);
     }
 
-    pub fn take_page(&mut self, subscriber: Subscriber, serial: u64, page: Page) {
+    pub fn take_page(&mut self, recipient: Recipient, serial: u64, page: Page) {
         let scan =
-            self.by_subscriber.get_mut(&subscriber).and_then(|catch_up| catch_up.scans.front_mut());
+            self.by_recipient.get_mut(&recipient).and_then(|catch_up| catch_up.scans.front_mut());
         if let Some(scan) = scan.filter(|scan| scan.serial == serial) {
             (scan.page, scan.is_page_awaited) = (page, false);
-            self.ready.insert(subscriber);
+            self.ready.insert(recipient);
         }
     }
 }
 
 impl Engine {
-    pub(in crate::engine) fn begin_catch_up(
+    /// The subscription has just been made, or else replaced.
+    pub(in crate::engine) fn send_retained_if_asked(
         &mut self,
-        subscriber: Subscriber,
+        recipient: Recipient,
         filter: Rc<str>,
         grant: Grant,
+        is_new: bool,
     ) {
+        match (grant.retained, is_new) {
+            (SendRetained::Never, _) | (SendRetained::IfNew, false) => return,
+            (SendRetained::Always, false) => self.catch_ups.cancel(recipient, &filter),
+            (_, true) => {}
+        }
+        self.begin_catch_up(recipient, filter, grant);
+    }
+
+    fn begin_catch_up(&mut self, recipient: Recipient, filter: Rc<str>, grant: Grant) {
         let mut owners = CoreSet::default();
         if has_wildcard(&filter) {
             self.placement.all().for_each(|core| owners.set(core, true));
@@ -122,7 +133,7 @@ impl Engine {
         }
         let catch_ups = &mut self.catch_ups;
         catch_ups.scans_made += 1;
-        catch_ups.by_subscriber.entry(subscriber).or_default().scans.push_back(Scan {
+        catch_ups.by_recipient.entry(recipient).or_default().scans.push_back(Scan {
             serial: catch_ups.scans_made,
             filter,
             // MQTT-3.3.1-9: it is sent with the retain flag, whatever the subscription says.
@@ -133,8 +144,8 @@ impl Engine {
             owners,
             is_page_awaited: false,
         });
-        catch_ups.ready.insert(subscriber);
-        catch_ups.resume_at.get_or_insert(subscriber);
+        catch_ups.ready.insert(recipient);
+        catch_ups.resume_at.get_or_insert(recipient);
     }
 
     pub(in crate::engine) fn settle_for(&mut self, core: Core, settlement: Barrier) {
@@ -155,12 +166,12 @@ impl Engine {
             return;
         }
         let mut ready: Vec<_> = self.catch_ups.ready.iter().copied().collect();
-        let first = ready.partition_point(|subscriber| Some(*subscriber) < resume_at);
+        let first = ready.partition_point(|recipient| Some(*recipient) < resume_at);
         ready.rotate_left(first);
         let budget = self.work + TURN_BUDGET;
-        for (index, subscriber) in ready.iter().enumerate() {
-            if !self.catch_up(*subscriber, budget, consumers) {
-                self.catch_ups.ready.remove(subscriber);
+        for (index, recipient) in ready.iter().enumerate() {
+            if !self.catch_up(*recipient, budget, consumers) {
+                self.catch_ups.ready.remove(recipient);
             }
             if self.work >= budget {
                 self.catch_ups.resume_at = Some(ready[(index + 1) % ready.len()]);
@@ -172,11 +183,11 @@ impl Engine {
     /// Returns whether the subscriber stays among those that are ready.
     fn catch_up(
         &mut self,
-        subscriber: Subscriber,
+        recipient: Recipient,
         budget: usize,
         consumers: &mut impl Consumers,
     ) -> bool {
-        let Some(mut catch_up) = self.catch_ups.by_subscriber.remove(&subscriber) else {
+        let Some(mut catch_up) = self.catch_ups.by_recipient.remove(&recipient) else {
             return false;
         };
         // Half of the level at which it would slow its publishers.
@@ -185,23 +196,24 @@ impl Engine {
             let may_go_on = !scan.is_page_awaited
                 && self.catch_ups.settlements.has_passed(scan.settled)
                 && self.work < budget
-                && consumers.queued(subscriber) < room;
+                && self.queued_for(recipient, consumers) < room
+                && !(matches!(recipient, Recipient::Queue(_)) && self.is_disk_behind());
             if !may_go_on {
                 let is_ready = !scan.is_page_awaited;
-                self.catch_ups.by_subscriber.insert(subscriber, catch_up);
+                self.catch_ups.by_recipient.insert(recipient, catch_up);
                 return is_ready;
             }
             if let Some((topic, retained)) = scan.page.messages.pop_front() {
                 if catch_up.superseded.get(&topic[..]).is_none_or(|serial| *serial < scan.serial) {
                     self.deliver_retained(
-                        subscriber,
+                        recipient,
                         scan.grant,
                         retained.message(&topic),
                         consumers,
                     );
                 }
                 self.work += MESSAGE_COST;
-            } else if !self.turn_page(subscriber, scan) {
+            } else if !self.turn_page(recipient, scan) {
                 catch_up.scans.pop_front();
             }
         }
@@ -209,7 +221,7 @@ impl Engine {
     }
 
     /// Gets or asks for the scan's next page. Returns `false` if it has read every owner.
-    fn turn_page(&mut self, subscriber: Subscriber, scan: &mut Scan) -> bool {
+    fn turn_page(&mut self, recipient: Recipient, scan: &mut Scan) -> bool {
         let from = scan.page.next.take().unwrap_or_else(|| {
             scan.owner = scan.owners.pop();
             String::new()
@@ -222,7 +234,7 @@ impl Engine {
             }
             Some(owner) => {
                 let (serial, filter) = (scan.serial, scan.filter[..].into());
-                self.post.send(owner, Note::ReadRetained { subscriber, serial, filter, from });
+                self.post.send(owner, Note::ReadRetained { recipient, serial, filter, from });
                 scan.is_page_awaited = true;
             }
         }
@@ -231,21 +243,45 @@ impl Engine {
 
     fn deliver_retained(
         &mut self,
-        subscriber: Subscriber,
+        recipient: Recipient,
         grant: Grant,
         message: Message<'_>,
         consumers: &mut impl Consumers,
     ) {
-        if grant.no_local && self.sessions.holder(message.publisher) == Some(subscriber.connection)
-        {
+        let is_own = match recipient {
+            Recipient::Channel(to) => {
+                self.sessions.holder(message.publisher) == Some(to.connection)
+            }
+            Recipient::Queue(id) => self.is_by_session(&message, id),
+        };
+        if grant.no_local && is_own {
             return;
         }
         self.work += message.payload.len();
         self.with_workspace(|engine, workspace| {
             let mut delivery = Delivery::new(&message, engine.describe, &mut workspace.encodings);
-            if consumers.deliver(subscriber, &[grant], &mut delivery) {
-                engine.counters.delivered += 1;
+            match recipient {
+                Recipient::Channel(subscriber) => {
+                    let is_delivered = consumers.deliver(subscriber, &[grant], &mut delivery);
+                    engine.counters.delivered += u64::from(is_delivered);
+                }
+                Recipient::Queue(id) => {
+                    let from = (engine.placement.here(), Publisher::Broker);
+                    let mut intake = Intake::new(from, None, true);
+                    engine.offer(id, &[grant], &mut delivery, &mut intake, consumers);
+                }
             }
         });
+    }
+
+    /// A session whose client has gone takes the rest at once, into its backlog.
+    fn queued_for(&mut self, recipient: Recipient, consumers: &impl Consumers) -> usize {
+        match recipient {
+            Recipient::Channel(subscriber) => consumers.queued(subscriber),
+            Recipient::Queue(id) => {
+                let client = self.session(id).and_then(|session| session.subscriber());
+                self.awaited_bytes(id) + client.map_or(0, |client| consumers.queued(client))
+            }
+        }
     }
 }

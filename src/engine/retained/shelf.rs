@@ -7,11 +7,9 @@ use std::ops::Bound;
 
 use serde::{Deserialize, Serialize};
 
-use crate::config::SyncMode;
 use crate::engine::pressure::Publisher;
-use crate::engine::ticket::TicketId;
 use crate::engine::{Engine, Note, Refusal};
-use crate::log::{Change, Kind, Sequence, StorageError, Store, Stored, Urgency};
+use crate::log::{Change, Kind, StorageError, Store, Stored, Urgency};
 use crate::mesh::{Core, CoreSet, Slot};
 use crate::message::topic::{is_reserved, is_system, overlap};
 use crate::message::{Message, MessageId, Origin, Qos};
@@ -89,8 +87,6 @@ pub(in crate::engine) struct Shelf {
     topics: BTreeSet<String>,
     unstored: BTreeMap<String, Retained>,
     bytes: usize,
-    /// Publishers that wait for a commit, in the order of the commits.
-    waiters: VecDeque<(Sequence, Core, TicketId)>,
     /// Cores whose share of the limit is used up.
     pub full: CoreSet,
 }
@@ -183,16 +179,10 @@ impl Engine {
     }
 
     /// Never refuses: the publisher's core has admitted the message.
-    pub(in crate::engine) fn retain(
-        &mut self,
-        message: &Message<'_>,
-        ticket: Option<TicketId>,
-        from: (Core, Publisher),
-    ) {
+    pub(in crate::engine) fn retain(&mut self, message: &Message<'_>, from: (Core, Publisher)) {
         self.work += ENTRY_COST + message.payload.len();
         if is_system(message.topic) {
             self.shelf.keep_unstored(message);
-            self.settle_tickets(ticket.map(|ticket| (from.0, ticket)), true);
             return self.announce_shelf();
         }
         let topic = message.topic.to_owned();
@@ -201,10 +191,8 @@ impl Engine {
             true => Change::delete::<Retained>(&topic),
             false => Change::put(&topic, &Retained::of(message)),
         };
-        let is_awaited = ticket.is_some() && self.sync == SyncMode::Always;
         self.shelf.bytes -= cost(&self.store, &topic);
-        let sequence =
-            self.store.change(change, if is_awaited { Urgency::Now } else { Urgency::Interval });
+        self.store.change(change, Urgency::Interval);
         self.shelf.bytes += cost(&self.store, &topic);
         if message.payload.is_empty() {
             self.shelf.topics.remove(&topic);
@@ -212,11 +200,6 @@ impl Engine {
             self.shelf.topics.insert(topic);
         }
         self.slow_if_behind(from);
-        match ticket {
-            Some(ticket) if is_awaited => self.shelf.waiters.push_back((sequence, from.0, ticket)),
-            Some(ticket) => self.settle_tickets([(from.0, ticket)], true),
-            None => {}
-        }
         self.announce_shelf();
     }
 
@@ -227,21 +210,6 @@ impl Engine {
             self.shelf.full.set(here, is_full);
             self.tell_others(|| Note::RetainedFull(is_full));
         }
-    }
-
-    /// Answers those whose commit is synced, and while a write is failing all the others too.
-    pub(in crate::engine) fn acknowledge_retained(&mut self) {
-        if self.shelf.waiters.is_empty() {
-            return;
-        }
-        let (mut waiters, committed) =
-            (std::mem::take(&mut self.shelf.waiters), self.store.committed());
-        let synced = waiters.partition_point(|(sequence, ..)| *sequence <= committed);
-        self.settle_tickets(waiters.drain(..synced).map(|(_, core, ticket)| (core, ticket)), true);
-        if self.store.is_stalled() {
-            self.settle_tickets(waiters.drain(..).map(|(_, core, ticket)| (core, ticket)), false);
-        }
-        self.shelf.waiters = waiters;
     }
 
     pub(in crate::engine) fn retained_page(&mut self, filter: &str, from: String) -> Page {

@@ -8,22 +8,16 @@ use std::rc::Rc;
 
 use foldhash::fast::FixedState;
 use hashbrown::HashMap;
-use smallvec::SmallVec;
 
+use super::recipients::{Recipient, Recipients};
 use super::trie::Trie;
+use crate::engine::Grant;
 use crate::engine::stream::StreamId;
-use crate::engine::{Channel, ConnectionId, Grant};
 use crate::mesh::{Core, CoreSet};
 use crate::message::topic::has_wildcard;
 
 /// Bounds what other cores' exact filters cost this one. A false match only wastes a crossing.
 const BUCKETS: u64 = 1 << 20;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Subscriber {
-    pub connection: ConnectionId,
-    pub channel: Channel,
-}
 
 /// One filter of one stream.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -34,37 +28,56 @@ pub struct Collector {
 
 /// What a core tells the others that it wants.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub enum Interest {
+pub struct Interest {
+    topics: Topics,
+    /// It writes them to disk, if they are above QoS 0. A core that does also has the plain interest.
+    is_kept: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+enum Topics {
     Bucket(u32),
     Filter(Box<str>),
 }
 
 #[derive(Debug, Default)]
 struct Wanted {
-    /// In order of subscriber.
-    subscriptions: SmallVec<[(Subscriber, Grant); 1]>,
+    recipients: Recipients,
+    /// How many of them keep messages on disk, and how many full queues anywhere refuse the filter.
+    keepers: u32,
+    refusals: u32,
+    /// Most filters have none of these.
+    elsewhere: Option<Box<Elsewhere>>,
+}
+
+#[derive(Debug, Default, PartialEq)]
+struct Elsewhere {
     collectors: Vec<Collector>,
     cores: CoreSet,
+    keeping_cores: CoreSet,
 }
 
 impl Wanted {
     fn is_empty(&self) -> bool {
-        self.subscriptions.is_empty() && self.collectors.is_empty() && self.cores.is_empty()
-    }
-
-    fn position(&self, subscriber: Subscriber) -> Result<usize, usize> {
-        self.subscriptions.binary_search_by_key(&subscriber, |(subscriber, _)| *subscriber)
+        self.recipients.is_empty()
+            && self.refusals == 0
+            && self.elsewhere.as_ref().is_none_or(|others| **others == Elsewhere::default())
     }
 }
 
 /// The result of a lookup, reused from one to the next.
 #[derive(Debug, Default)]
 pub struct Matches {
-    /// One subscriber's entries are next to each other.
-    pub subscriptions: Vec<(Subscriber, Grant)>,
+    /// One recipient's entries are next to each other.
+    pub subscriptions: Vec<(Recipient, Grant)>,
     /// For each stream, the first of its filters that matched.
     pub collectors: Vec<Collector>,
     pub cores: CoreSet,
+    /// Those of the other cores that may write the message to disk, and whether this one does.
+    pub keeping_cores: CoreSet,
+    pub is_kept_here: bool,
+    /// A queue that is full would have to take it.
+    pub is_refused: bool,
 }
 
 impl Matches {
@@ -79,6 +92,8 @@ pub struct Routes {
     exact: HashMap<Rc<str>, Wanted, FixedState>,
     wildcards: Trie<Wanted>,
     remote_exact: HashMap<u32, CoreSet, FixedState>,
+    remote_kept: HashMap<u32, CoreSet, FixedState>,
+    refusals: usize,
     subscriptions: usize,
     remote_interests: usize,
 }
@@ -91,6 +106,8 @@ impl Routes {
             exact: HashMap::with_hasher(hasher.clone()),
             wildcards: Trie::new(hasher.clone()),
             remote_exact: HashMap::with_hasher(hasher.clone()),
+            remote_kept: HashMap::with_hasher(hasher.clone()),
+            refusals: 0,
             hasher,
             subscriptions: 0,
             remote_interests: 0,
@@ -101,25 +118,33 @@ impl Routes {
     pub fn find(&self, topic: &str, found: &mut Matches) {
         found.subscriptions.clear();
         found.collectors.clear();
-        found.cores = CoreSet::default();
+        (found.cores, found.keeping_cores) = Default::default();
+        (found.is_kept_here, found.is_refused) = (false, false);
         let mut lists = 0;
         let mut add = |wanted: &Wanted| {
-            lists += usize::from(!wanted.subscriptions.is_empty());
-            found.subscriptions.extend_from_slice(&wanted.subscriptions);
-            found.collectors.extend_from_slice(&wanted.collectors);
-            found.cores.add_all(&wanted.cores);
+            lists += usize::from(!wanted.recipients.is_empty());
+            wanted.recipients.copy_to(&mut found.subscriptions);
+            found.is_kept_here |= wanted.keepers > 0;
+            found.is_refused |= wanted.refusals > 0;
+            if let Some(elsewhere) = &wanted.elsewhere {
+                found.collectors.extend_from_slice(&elsewhere.collectors);
+                found.cores.add_all(&elsewhere.cores);
+                found.keeping_cores.add_all(&elsewhere.keeping_cores);
+            }
         };
         if let Some(wanted) = self.exact.get(topic) {
             add(wanted);
         }
         self.wildcards.visit(topic, &mut add);
         if !self.remote_exact.is_empty()
-            && let Some(cores) = self.remote_exact.get(&self.bucket(topic))
+            && let bucket = self.bucket(topic)
+            && let Some(cores) = self.remote_exact.get(&bucket)
         {
             found.cores.add_all(cores);
+            self.remote_kept.get(&bucket).inspect(|cores| found.keeping_cores.add_all(cores));
         }
         if lists > 1 {
-            found.subscriptions.sort_unstable_by_key(|(subscriber, _)| *subscriber);
+            found.subscriptions.sort_unstable_by_key(|(recipient, _)| *recipient);
         }
         if found.collectors.len() > 1 {
             found.collectors.sort_unstable();
@@ -139,48 +164,60 @@ impl Routes {
         result
     }
 
-    /// Replaces the subscriber's grant if it has this filter already.
-    pub fn subscribe(&mut self, filter: &Rc<str>, subscriber: Subscriber, grant: Grant) {
-        self.subscriptions += self.edit(filter, |wanted| {
-            let position = wanted.position(subscriber);
-            match position {
-                Ok(index) => wanted.subscriptions[index].1 = grant,
-                Err(index) => wanted.subscriptions.insert(index, (subscriber, grant)),
-            }
-            usize::from(position.is_err())
+    /// Sets the grant of a recipient's subscription, or with `None` removes it.
+    pub fn set(&mut self, filter: &Rc<str>, recipient: Recipient, grant: Option<Grant>) {
+        let keeps = |grant: Option<Grant>| u32::from(grant.is_some_and(|g| recipient.keeps(g)));
+        let old = self.edit(filter, |wanted| {
+            let old = wanted.recipients.set(recipient, grant);
+            wanted.keepers = wanted.keepers + keeps(grant) - keeps(old);
+            old
         });
-    }
-
-    pub fn unsubscribe(&mut self, filter: &Rc<str>, subscriber: Subscriber) {
-        self.subscriptions -= self.edit(filter, |wanted| {
-            let index = wanted.position(subscriber);
-            usize::from(index.map(|index| wanted.subscriptions.remove(index)).is_ok())
-        });
+        self.subscriptions += usize::from(grant.is_some());
+        self.subscriptions -= usize::from(old.is_some());
     }
 
     pub fn collect(&mut self, filter: &str, collector: Collector) {
-        self.edit(&filter.into(), |wanted| wanted.collectors.push(collector));
+        self.edit(&filter.into(), |wanted| {
+            wanted.elsewhere.get_or_insert_default().collectors.push(collector);
+        });
     }
 
-    pub fn interest_in(&self, filter: &str) -> Interest {
-        if has_wildcard(filter) {
-            Interest::Filter(filter.into())
-        } else {
-            Interest::Bucket(self.bucket(filter))
-        }
+    pub fn count_refusal(&mut self, filter: &str, is_refused: bool) {
+        self.refusals = if is_refused { self.refusals + 1 } else { self.refusals - 1 };
+        self.edit(&filter.into(), |wanted| {
+            wanted.refusals = if is_refused { wanted.refusals + 1 } else { wanted.refusals - 1 };
+        });
+    }
+
+    pub fn has_refusals(&self) -> bool {
+        self.refusals > 0
+    }
+
+    pub fn interest_in(&self, filter: &str, is_kept: bool) -> Interest {
+        let topics = match has_wildcard(filter) {
+            true => Topics::Filter(filter.into()),
+            false => Topics::Bucket(self.bucket(filter)),
+        };
+        Interest { topics, is_kept }
     }
 
     /// Each core says that it wants something, and that it no longer does, in turn.
     pub fn set_interest(&mut self, core: Core, interest: Interest, is_wanted: bool) {
         self.remote_interests =
             if is_wanted { self.remote_interests + 1 } else { self.remote_interests - 1 };
-        match interest {
-            Interest::Filter(filter) => self.edit(&filter.into(), |w| w.cores.set(core, is_wanted)),
-            Interest::Bucket(bucket) => {
-                let cores = self.remote_exact.entry(bucket).or_default();
+        match interest.topics {
+            Topics::Filter(filter) => self.edit(&filter.into(), |wanted| {
+                let Elsewhere { cores, keeping_cores, .. } =
+                    &mut **wanted.elsewhere.get_or_insert_default();
+                if interest.is_kept { keeping_cores } else { cores }.set(core, is_wanted);
+            }),
+            Topics::Bucket(bucket) => {
+                let buckets =
+                    if interest.is_kept { &mut self.remote_kept } else { &mut self.remote_exact };
+                let cores = buckets.entry(bucket).or_default();
                 cores.set(core, is_wanted);
                 if cores.is_empty() {
-                    self.remote_exact.remove(&bucket);
+                    buckets.remove(&bucket);
                 }
             }
         }
@@ -209,6 +246,7 @@ impl Routes {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::engine::ConnectionId;
     use crate::message::topic::{check_filter, overlap};
 
     fn random_path(random: &mut fastrand::Rng, levels: &[&str]) -> String {
@@ -223,14 +261,17 @@ mod tests {
         let mut routes = Routes::new(7);
         let filters =
             std::iter::repeat_with(|| random_path(&mut random, &["a", "b", "", "$s", "+", "#"]));
-        let filters: Vec<Rc<str>> =
-            filters.filter(|f| check_filter(f).is_ok()).take(300).map(Rc::from).collect();
-        let subscriber = |index: usize| Subscriber {
-            connection: ConnectionId { index: index as u32, generation: 0 },
-            channel: Channel(0),
+        let filters: Vec<Rc<str>> = filters
+            .filter(|f| check_filter(f).is_ok())
+            .take(300)
+            .map(Rc::from)
+            .chain(std::iter::repeat_n(Rc::from("a/+"), 1100))
+            .collect();
+        let subscriber = |index: usize| {
+            *Recipient::all_of(ConnectionId { index: index as u32, generation: 0 }).start()
         };
         for (index, filter) in filters.iter().enumerate() {
-            routes.subscribe(filter, subscriber(index), Grant::default());
+            routes.set(filter, subscriber(index), Some(Grant::default()));
         }
 
         let mut found = Matches::default();
@@ -244,7 +285,7 @@ mod tests {
         }
 
         for (index, filter) in filters.iter().enumerate() {
-            routes.unsubscribe(filter, subscriber(index));
+            routes.set(filter, subscriber(index), None);
         }
         assert!(routes.is_empty() && !routes.has_subscribers());
     }

@@ -10,11 +10,10 @@ use foldhash::fast::FixedState;
 use hashbrown::HashMap;
 use smallvec::SmallVec;
 
-use super::{Interest, Subscriber};
+use super::{Interest, Recipient, Subscriber};
+use crate::config::Limits;
 use crate::engine::barrier::Barrier;
-use crate::engine::{
-    Channel, ConnectionId, Engine, Event, Grant, Note, Reply, SendRetained, Token,
-};
+use crate::engine::{Channel, ConnectionId, Engine, Event, Grant, Note, Reply, Token};
 
 #[derive(Debug)]
 struct Pending {
@@ -28,8 +27,32 @@ struct Pending {
 #[derive(Debug, Default)]
 struct Filters {
     in_order: SmallVec<[(Channel, Rc<str>); 1]>,
-    /// Of all of them together. Each level of a wildcard filter may be a node on every core.
+    quota: Quota,
+}
+
+/// What one client's subscriptions come to.
+#[derive(Clone, Copy, Debug, Default)]
+pub(in crate::engine) struct Quota {
+    count: usize,
+    /// Each level of a wildcard filter may be a node on every core.
     levels: usize,
+}
+
+impl Quota {
+    /// Counts one more filter, unless that would pass a limit.
+    pub fn take(&mut self, filter: &str, limits: &Limits) -> bool {
+        let fits = self.count < limits.subscriptions
+            && self.levels + levels(filter) <= limits.filter_levels;
+        fits.then(|| self.add(filter)).is_some()
+    }
+
+    pub fn add(&mut self, filter: &str) {
+        (self.count, self.levels) = (self.count + 1, self.levels + levels(filter));
+    }
+
+    pub fn give_back(&mut self, filter: &str) {
+        (self.count, self.levels) = (self.count - 1, self.levels - levels(filter));
+    }
 }
 
 impl Filters {
@@ -49,7 +72,7 @@ pub(in crate::engine) struct Subscriptions {
     /// How many subscriptions, pending ones too, stand behind each interest.
     interests: HashMap<Interest, usize, FixedState>,
     /// Once this has passed, every core knows of all those interests.
-    announced: Barrier,
+    pub announced: Barrier,
 }
 
 impl Subscriptions {
@@ -72,21 +95,13 @@ impl Engine {
     ) {
         // Refused before any other core hears of them. A connection has one request at a time.
         let held = self.subscriptions.by_connection.entry(subscriber.connection).or_default();
-        let (mut count, mut depth) = (held.in_order.len(), held.levels);
+        let mut quota = held.quota;
         let mut fits = |(filter, _): &(String, Grant)| {
-            if held.position(subscriber.channel, filter).is_ok() {
-                return true;
-            }
-            let fits = count < self.limits.subscriptions
-                && depth + levels(filter) <= self.limits.filter_levels;
-            if fits {
-                (count, depth) = (count + 1, depth + levels(filter));
-            }
-            fits
+            held.position(subscriber.channel, filter).is_ok() || quota.take(filter, &self.limits)
         };
         let filters: Vec<_> =
             filters.into_iter().map(|wanted| Some(wanted).filter(&mut fits)).collect();
-        filters.iter().flatten().for_each(|(filter, _)| self.count_interest(filter, true));
+        filters.iter().flatten().for_each(|(filter, _)| self.count_interest(filter, false, true));
         let barrier = self.subscriptions.announced;
         self.subscriptions.pending.push_back(Pending { barrier, subscriber, token, filters });
     }
@@ -102,7 +117,7 @@ impl Engine {
         let Pending { subscriber, token, filters, .. } = self.subscriptions.pending.pop_front()?;
         for (filter, grant) in filters.iter().flatten() {
             if !self.activate(subscriber, filter, *grant) {
-                self.count_interest(filter, false);
+                self.count_interest(filter, false, false);
             }
         }
         let reply = Reply::Subscribed(filters.iter().map(Option::is_some).collect());
@@ -118,33 +133,39 @@ impl Engine {
         let (Ok(index) | Err(index)) = found;
         if found.is_err() {
             held.in_order.insert(index, (subscriber.channel, filter.into()));
-            held.levels += levels(filter);
+            held.quota.add(filter);
         }
         let filter = held.in_order[index].1.clone();
-        self.routes.subscribe(&filter, subscriber, grant);
-        match (grant.retained, found) {
-            (SendRetained::Never, _) | (SendRetained::IfNew, Ok(_)) => {}
-            (_, Err(_)) => self.begin_catch_up(subscriber, filter, grant),
-            (SendRetained::Always, Ok(_)) => {
-                self.catch_ups.cancel(subscriber, &filter);
-                self.begin_catch_up(subscriber, filter, grant);
-            }
-        }
+        self.routes.set(&filter, Recipient::Channel(subscriber), Some(grant));
+        self.send_retained_if_asked(Recipient::Channel(subscriber), filter, grant, found.is_err());
         found.is_err()
     }
 
-    /// Returns whether there was such a subscription.
-    pub(in crate::engine) fn unsubscribe(&mut self, subscriber: Subscriber, filter: &str) -> bool {
+    /// Returns, for each filter, whether there was such a subscription.
+    pub(in crate::engine) fn unsubscribe(
+        &mut self,
+        subscriber: Subscriber,
+        filters: &[String],
+    ) -> Vec<bool> {
+        let found =
+            filters.iter().map(|filter| self.unsubscribe_from(subscriber, filter)).collect();
+        if !self.is_subscribed(subscriber) {
+            self.pardon(Recipient::Channel(subscriber)..=Recipient::Channel(subscriber));
+        }
+        found
+    }
+
+    fn unsubscribe_from(&mut self, subscriber: Subscriber, filter: &str) -> bool {
         let filters = self.subscriptions.by_connection.get_mut(&subscriber.connection);
         let removed = filters.and_then(|filters| {
             let index = filters.position(subscriber.channel, filter).ok()?;
-            filters.levels -= levels(filter);
+            filters.quota.give_back(filter);
             Some(filters.in_order.remove(index))
         });
         removed.map(|(_, filter)| self.remove_subscription(subscriber, &filter)).is_some()
     }
 
-    pub(in crate::engine) fn is_subscribed(&self, subscriber: Subscriber) -> bool {
+    fn is_subscribed(&self, subscriber: Subscriber) -> bool {
         self.subscriptions.by_connection.get(&subscriber.connection).is_some_and(|filters| {
             filters
                 .in_order
@@ -162,17 +183,37 @@ impl Engine {
     }
 
     fn remove_subscription(&mut self, subscriber: Subscriber, filter: &Rc<str>) {
-        self.routes.unsubscribe(filter, subscriber);
-        self.catch_ups.cancel(subscriber, filter);
-        self.count_interest(filter, false);
+        self.routes.set(filter, Recipient::Channel(subscriber), None);
+        self.catch_ups.cancel(Recipient::Channel(subscriber), filter);
+        self.count_interest(filter, false, false);
+    }
+
+    /// Changes a queue's subscription at once. Either grant is `None` if there is no subscription.
+    pub(in crate::engine) fn reroute(
+        &mut self,
+        filter: &Rc<str>,
+        queue: Recipient,
+        old: Option<Grant>,
+        new: Option<Grant>,
+    ) {
+        self.routes.set(filter, queue, new);
+        // The new interest comes first, so that one which stays is never withdrawn.
+        for (grant, is_wanted) in [(new, true), (old, false)] {
+            if let Some(grant) = grant {
+                self.count_interest(filter, false, is_wanted);
+                if queue.keeps(grant) {
+                    self.count_interest(filter, true, is_wanted);
+                }
+            }
+        }
     }
 
     /// Tells the other cores when an interest gains its first subscription or loses its last.
-    fn count_interest(&mut self, filter: &str, is_wanted: bool) {
+    fn count_interest(&mut self, filter: &str, is_kept: bool, is_wanted: bool) {
         if self.placement.cores() == 1 {
             return;
         }
-        let interest = self.routes.interest_in(filter);
+        let interest = self.routes.interest_in(filter, is_kept);
         let count = self.subscriptions.interests.entry(interest.clone()).or_default();
         *count = if is_wanted { *count + 1 } else { *count - 1 };
         match (*count, is_wanted) {

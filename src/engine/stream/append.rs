@@ -7,7 +7,9 @@ use smallvec::SmallVec;
 use super::producers::Verdict;
 use super::{PartitionId, Stream, StreamError, Streams, record};
 use crate::batch::{self, Batch, BatchBuilder, BatchError, BatchHeader, Offset, Source};
+use crate::engine::forwarding::{Forwarder, Numbered};
 use crate::engine::pressure::{Bottleneck, Publisher};
+use crate::engine::routing::Matches;
 use crate::engine::ticket::TicketId;
 use crate::engine::{Caller, Engine, PartitionRequest, Produced, Reply};
 use crate::log::{Change, Kind, LogId, Stored, Urgency};
@@ -25,19 +27,17 @@ pub(in crate::engine) struct Incoming<'a> {
     pub timestamp: Timestamp,
     pub body: &'a [u8],
     pub ticket: Option<TicketId>,
-    /// Where it was produced, if another stream forwards it. It may then come again after a crash.
-    pub source: Option<(PartitionId, Offset)>,
+    /// Set if it is forwarded. It may then come again after a crash.
+    pub source: Option<Numbered>,
 }
 
-/// The last offset of a source partition that a partition has collected. It is committed with
-/// the record, so a crash can neither lose a forwarded record nor double it.
+/// A partition's mark: the last number of a forwarder's that it has collected.
 #[derive(Serialize, Deserialize)]
 pub(super) struct ForwardMark(pub Offset);
 
 impl Stored for ForwardMark {
     const KIND: Kind = Kind::ForwardMark;
-    /// The partition, and the source.
-    type Id = (PartitionId, PartitionId);
+    type Id = (PartitionId, Forwarder);
 
     fn slot((partition, _): &Self::Id) -> Slot {
         LogId::from(*partition).slot()
@@ -48,7 +48,7 @@ impl Stored for ForwardMark {
 pub(super) struct OpenBatch {
     builder: BatchBuilder,
     bytes: Vec<u8>,
-    sources: SmallVec<[PartitionId; 2]>,
+    sources: SmallVec<[Forwarder; 2]>,
 }
 
 #[derive(Debug)]
@@ -81,12 +81,32 @@ impl Engine {
                     _ => scratch.len(),
                 };
                 (*inflated, self.work) = (*inflated + spent, self.work + spent);
-                let batch = checked.map_err(|error| Reply::Produced(Err(error)))?;
+                let stream = stream.clone();
+                let batch = checked
+                    .and_then(|batch| self.check_destinations(&stream, batch))
+                    .map_err(|error| Reply::Produced(Err(error)))?;
                 Ok(PartitionRequest::Produce { batch, qos })
             }
             (request, Some(_)) => Ok(request),
             (request, None) => Err(request.failure(StreamError::NoSuchPartition)),
         }
+    }
+
+    /// Refuses a batch if a queue that is full would have to take one of its records.
+    fn check_destinations(&mut self, stream: &Stream, bytes: Bytes) -> Result<Bytes, StreamError> {
+        if !self.routes.has_refusals() || stream.topics.filters.is_empty() {
+            return Ok(bytes);
+        }
+        let batch = Batch::parse(&bytes)?;
+        let records = batch.records(&mut self.streams.scratch, self.limits.inflated_batch)?;
+        let mut matches = Matches::default();
+        let is_refused = batch.source() == Source::Produced
+            && records.flatten().any(|record| {
+                let topic = stream.topics.of_record(record.key, record::claimed_topic(&record));
+                topic.inspect(|topic| self.routes.find(topic, &mut matches)).is_ok()
+                    && matches.is_refused
+            });
+        if is_refused { Err(StreamError::QueueFull) } else { Ok(bytes) }
     }
 
     pub(super) fn produce(&mut self, id: PartitionId, caller: Caller, batch: &Bytes) {
@@ -129,7 +149,7 @@ impl Engine {
         let (id, streams) = (incoming.partition, &mut self.streams);
         let partition = streams.partitions.get_mut(&id).expect("a partition in use is open");
         let is_repeat = (incoming.source)
-            .is_some_and(|(source, offset)| partition.marks.get(&source) >= Some(&offset));
+            .is_some_and(|Numbered { by, number }| partition.marks.get(&by) >= Some(&number));
         if !is_repeat {
             let open = partition.open.get_or_insert_with(|| {
                 streams.with_open_batch.push(id);
@@ -142,7 +162,7 @@ impl Engine {
             open.builder.push_body(&mut open.bytes, incoming.timestamp.0, incoming.body);
             streams.open_bytes += open.bytes.len() - before;
             partition.next += 1;
-            if let Some((source, offset)) = incoming.source {
+            if let Some(Numbered { by: source, number: offset }) = incoming.source {
                 partition.marks.insert(source, offset);
                 if open.sources.last() != Some(&source) {
                     open.sources.push(source);
@@ -164,9 +184,8 @@ impl Engine {
         let Some(open) = partition.open.take() else { return };
         let OpenBatch { builder, mut bytes, sources } = *open;
         builder.finish(&mut bytes, Offset(0));
-        let mark = |source: &PartitionId| {
-            Change::put(&(id, *source), &ForwardMark(partition.marks[source]))
-        };
+        let mark =
+            |source: &Forwarder| Change::put(&(id, *source), &ForwardMark(partition.marks[source]));
         self.store.append(
             id.into(),
             bytes[..].into(),
@@ -178,7 +197,8 @@ impl Engine {
     }
 
     pub(in crate::engine) fn is_disk_behind(&self) -> bool {
-        self.store.is_behind(self.limits.unsynced.saturating_sub(self.streams.open_bytes))
+        let gathered = self.streams.open_bytes + self.queues.unflushed;
+        gathered > self.limits.unsynced || self.store.is_behind(self.limits.unsynced - gathered)
     }
 
     pub(in crate::engine) fn slow_if_behind(&mut self, from: (Core, Publisher)) {

@@ -44,7 +44,6 @@ pub(super) struct Creations {
     pending: BTreeMap<String, Creation>,
     last_id: u32,
     partitions: u32,
-    is_starting: bool,
     /// Streams with a wildcard filter, and those of them whose records another stream may collect.
     with_wildcard: Vec<Arc<Stream>>,
     overlapped: BTreeSet<StreamId>,
@@ -56,6 +55,10 @@ impl Creations {
         self.partitions += stream.definition.partitions;
         let creation = Creation { stream: Arc::new(stream), stage, callers };
         self.pending.insert(creation.stream.name().to_owned(), creation);
+    }
+
+    pub fn has_pending(&self) -> bool {
+        !self.pending.is_empty()
     }
 
     pub fn is_overlapped(&self, stream: StreamId) -> bool {
@@ -76,7 +79,6 @@ impl Engine {
                 .map_err(|_| StorageError::Unreadable(Kind::Stream as u8))?;
             self.streams.creations.add(stream, Stage::Syncing(self.store.committed()), Vec::new());
         }
-        self.streams.creations.is_starting = true;
         Ok(())
     }
 
@@ -126,8 +128,7 @@ impl Engine {
 
     pub(super) fn can_advance_creations(&self) -> bool {
         let creations = &self.streams.creations;
-        (creations.is_starting && creations.pending.is_empty())
-            || creations.pending.values().any(|creation| self.has_passed(creation.stage))
+        creations.pending.values().any(|creation| self.has_passed(creation.stage))
     }
 
     pub(in crate::engine) fn advance_creations(&mut self) {
@@ -136,12 +137,7 @@ impl Engine {
         }
         let mut pending = std::mem::take(&mut self.streams.creations.pending);
         pending.retain(|_, creation| !self.has_passed(creation.stage) || self.advance(creation));
-        let creations = &mut self.streams.creations;
-        creations.pending = pending;
-        if creations.pending.is_empty() && std::mem::take(&mut creations.is_starting) {
-            self.tell_others(|| Note::Serve);
-            self.is_serving = true;
-        }
+        self.streams.creations.pending = pending;
     }
 
     /// Returns `false` once the stream is created.

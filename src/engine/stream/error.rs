@@ -32,6 +32,8 @@ pub enum StreamError {
     StaleEpoch,
     #[error("the broker's disk is full or failing")]
     DiskUnavailable,
+    #[error("a session or a shared subscription that would take a record is full")]
+    QueueFull,
     #[error("a write failed, and the batch may or may not be stored")]
     Unknown,
     #[error("the partition is damaged; the broker's log names the file")]

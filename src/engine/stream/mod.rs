@@ -17,7 +17,7 @@ mod topics;
 pub(super) use append::Incoming;
 pub use catalog::{Catalog, Definition, NewStream, PartitionId, Stream, StreamId, check_name};
 pub use error::StreamError;
-pub use evidence::offsets_reached;
+pub(super) use evidence::{offsets_reached, partition_marks};
 pub(super) use partition::Streams;
 pub use settings::{CONFIGS, FILTERS_CONFIG, Settings};
 pub use topics::Topics;

@@ -14,6 +14,8 @@ use super::{PartitionId, Stream, StreamError};
 use crate::batch::Offset;
 use crate::buffer::Pool;
 use crate::config::SyncMode;
+use crate::engine::forwarding::Forwarder;
+use crate::engine::spool::is_spool;
 use crate::engine::{Caller, ConnectionId, Engine, Note, PartitionRequest, Token};
 use crate::log::{self, FileResult, OpId, StorageError, Store, Urgency};
 use crate::mesh::Core;
@@ -23,7 +25,7 @@ use crate::time::{Instant, earliest};
 #[derive(Debug, Default)]
 struct Restored {
     producers: Producers,
-    marks: BTreeMap<PartitionId, Offset>,
+    marks: BTreeMap<Forwarder, Offset>,
     cursor: Offset,
 }
 
@@ -40,8 +42,8 @@ pub(super) struct Partition {
     /// Reads that wait for the disk, with the offset that each has got to.
     pub loading: Vec<(Caller, PartitionRequest, Offset)>,
     pub producers: Producers,
-    /// For each partition that forwards to this one, the last of its offsets that is here.
-    pub marks: BTreeMap<PartitionId, Offset>,
+    /// For each forwarder, the last of its numbers that is here.
+    pub marks: BTreeMap<Forwarder, Offset>,
     pub router: Router,
 }
 
@@ -79,6 +81,10 @@ impl Streams {
 
     pub(super) fn get(&mut self, id: PartitionId) -> &mut Partition {
         self.partitions.get_mut(&id).expect("a partition is opened before any core uses it")
+    }
+
+    pub fn has_creations(&self) -> bool {
+        self.creations.has_pending()
     }
 
     pub fn has_open_batches(&self) -> bool {
@@ -154,6 +160,14 @@ impl Engine {
         // Handled at once, since the next completion may push a loaded span out of the cache.
         while let Some(event) = self.store.poll_event() {
             match event {
+                log::Event::Durable(log)
+                | log::Event::Loaded(log)
+                | log::Event::Unreadable(log)
+                | log::Event::Damaged(log)
+                    if is_spool(log) =>
+                {
+                    self.spool_event(&event)
+                }
                 log::Event::Durable(log) => {
                     self.acknowledge(log.into());
                     self.fire_watches(log.into());

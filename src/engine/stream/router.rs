@@ -1,6 +1,6 @@
 //! Publishes the records that clients produce to a partition, once they are synced.
 //!
-//! A stored cursor follows what other streams have confirmed, and holds retention back. After a
+//! A stored cursor follows what streams and queues have confirmed, and holds retention back. After a
 //! crash the router goes on from it, and each destination skips what it has already.
 
 use std::collections::{BTreeSet, VecDeque};
@@ -14,7 +14,9 @@ use super::partition::Partition;
 use super::{PartitionId, Stream, record};
 use crate::batch::{self, Cursor, Offset, Record, Source};
 use crate::buffer::{SHARE_FROM, Slice};
-use crate::engine::publish::Forward;
+use crate::engine::forwarding::{Forwarder, Numbered};
+use crate::engine::pressure::Publisher;
+use crate::engine::publish::Passage;
 use crate::engine::ticket::{Holder, TicketId};
 use crate::engine::{Consumers, Engine};
 use crate::log::{Bounds, Change, Kind, LogId, Read, Stored, Urgency};
@@ -31,7 +33,7 @@ const READ_LEN: usize = 256 << 10;
 const RETRY_AFTER: Duration = Duration::from_millis(250);
 const STORE_CURSORS_EVERY: Duration = Duration::from_secs(1);
 
-/// Every produced record before this offset has reached every stream that collects it.
+/// Every produced record before this offset has reached every durable destination.
 #[derive(Serialize, Deserialize)]
 pub(super) struct RoutingCursor(pub Offset);
 
@@ -250,13 +252,9 @@ impl Engine {
             let visited = current.visit(|record| {
                 let (offset, is_live) = (record.offset, record.offset >= live_from);
                 if offset >= next {
-                    self.publish_record(
-                        stream,
-                        record,
-                        qos,
-                        Forward { partition: id, offset, ticket, is_live },
-                        consumers,
-                    );
+                    let numbered = Some(Numbered { by: Forwarder::Partition(id), number: offset });
+                    let passage = Passage { ticket: Some(ticket), numbered, is_live };
+                    self.publish_record((stream, id), record, qos, passage, consumers);
                     next = offset + 1;
                 }
                 self.work += RECORD_COST + record.bytes().len();
@@ -275,22 +273,22 @@ impl Engine {
 
     fn publish_record(
         &mut self,
-        stream: &Stream,
+        (stream, partition): (&Stream, PartitionId),
         record: &Record<'_>,
         qos: Qos,
-        forward: Forward,
+        passage: Passage,
         consumers: &mut impl Consumers,
     ) {
         let Ok(topic) = stream.topics.of_record(record.key, record::claimed_topic(record)) else {
             return;
         };
-        let (source, part) = (stream.uuid().as_u64_pair().0, forward.partition.index);
+        let (source, part) = (stream.uuid().as_u64_pair().0, partition.index);
         let id = MessageId { source, part, sequence: record.offset.0 as u64 };
         let mut message = record::message(record, &topic, id, qos);
         // A copy, since a delivery that waits would otherwise keep its whole batch.
         let large = (message.payload.len() >= SHARE_FROM).then(|| message.payload.to_shared());
         message.payload = large.as_ref().map_or(message.payload, Slice::from);
-        self.forward(&message, forward, consumers);
+        self.forward(&message, None, Publisher::Partition(partition), passage, consumers);
     }
 
     pub(in crate::engine) fn confirm_routing(&mut self, id: PartitionId, ticket: TicketId) {

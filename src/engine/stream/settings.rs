@@ -55,6 +55,7 @@ impl Settings {
             })?,
         };
         let policy = Policy {
+            is_spool: false,
             max_age: configs.limit("retention.ms")?.filter(|_| delete).map(Duration::from_millis),
             max_bytes: configs.limit("retention.bytes")?.filter(|_| delete),
             segment_bytes: configs.number("segment.bytes", 1)?.min(LARGEST_SEGMENT as u64),

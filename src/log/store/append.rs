@@ -22,7 +22,24 @@ impl Store {
     /// Appends one checked batch at the log's next offset. `changes` become durable with it or not
     /// at all.
     pub fn append(&mut self, id: LogId, batch: Slice<'_>, changes: Vec<Change>, urgency: Urgency) {
-        let (wall, is_direct) = (self.now.wall, batch.len() >= self.sizes.direct_batch);
+        self.push_tail(id, batch, changes, urgency, batch.len() >= self.sizes.direct_batch);
+    }
+
+    /// Appends a batch through the journal, whatever its size, so that it is committed together with
+    /// the other changes of the turn. All of a log's batches must come this way, or none.
+    pub fn append_in_next_commit(&mut self, id: LogId, batch: Slice<'_>) {
+        self.push_tail(id, batch, Vec::new(), Urgency::Now, false);
+    }
+
+    fn push_tail(
+        &mut self,
+        id: LogId,
+        batch: Slice<'_>,
+        changes: Vec<Change>,
+        urgency: Urgency,
+        is_direct: bool,
+    ) {
+        let wall = self.now.wall;
         let log = self.log_mut(id);
         let base = log.next;
         let end = base + i64::from(header_of(&batch).last_offset_delta()) + 1;

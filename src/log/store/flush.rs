@@ -113,11 +113,12 @@ impl Store {
             }
             (count, len) = (count + 1, len + batch.bytes.len());
         }
-        let padding = (len / self.sizes.extent + 1).min(count) * 2 * BLOCK;
+        let extent_len = self.extent_len(log);
+        let padding = (len / extent_len + 1).min(count) * 2 * BLOCK;
         let mut writer = ExtentWriter::new(segment.id, log.flushed(), len + padding);
         for (index, batch) in log.tail.iter().take(count).enumerate() {
             writer.push(&batch.bytes, batch.base);
-            if writer.open_len() >= self.sizes.extent || index + 1 == count {
+            if writer.open_len() >= extent_len || index + 1 == count {
                 writer.close(batch.end);
             }
         }
@@ -125,6 +126,12 @@ impl Store {
         self.disk.start(Task::Flush(id), priority, segment.append_ops(bytes));
         self.flushes.in_flight.insert(id, InFlight { priority, opens, extents });
         self.log_mut(id).flushing = Flushing::InFlight;
+    }
+
+    fn extent_len(&self, log: &Log) -> usize {
+        const SPOOL_EXTENT: usize = 64 << 10;
+        let is_spool = log.policy.is_some_and(|policy| policy.is_spool);
+        if is_spool { self.sizes.extent.min(SPOOL_EXTENT) } else { self.sizes.extent }
     }
 
     pub(super) fn flush_lost_its_file(&mut self, id: LogId) {
@@ -141,12 +148,13 @@ impl Store {
 
     pub(super) fn flush_finished(&mut self, id: LogId) {
         let flush = self.flushes.in_flight.remove(&id).expect("the flush was in flight");
+        let extent_len = self.extent_len(&self.logs[&id]);
         let log = self.logs.get_mut(&id).expect("a log outlives its flush");
         let limit = segment_limit(log);
         log.flushing = Flushing::No;
         log.segments.extend(flush.opens);
         let segment = log.segments.back_mut().expect("the flush had a segment");
-        flush.extents.iter().for_each(|extent| segment.add(extent, self.sizes.extent));
+        flush.extents.iter().for_each(|extent| segment.add(extent, extent_len));
         self.cache.insert(id, flush.extents);
         (segment.written, segment.closed) = (self.now.wall, segment.len >= limit);
         let (flushed, closed) = (segment.offsets.end, segment.closed);

@@ -180,6 +180,18 @@ impl Store {
         &self.table
     }
 
+    pub fn sizes(&self) -> &Sizes {
+        &self.sizes
+    }
+
+    pub fn logs(&self) -> impl Iterator<Item = LogId> {
+        self.logs.keys().copied()
+    }
+
+    pub fn bytes(&self, log: LogId) -> u64 {
+        self.logs[&log].bytes()
+    }
+
     pub fn disk(&mut self) -> &mut Disk {
         &mut self.disk
     }
@@ -209,6 +221,11 @@ impl Store {
         self.space.count(change.len());
         self.table.apply(change);
         sequence
+    }
+
+    /// The commit that will hold all that is changed until it starts.
+    pub fn next_commit(&mut self, urgency: Urgency) -> Sequence {
+        self.journal.commit_by(self.due(urgency))
     }
 
     pub fn committed(&self) -> Sequence {
@@ -344,6 +361,10 @@ impl Store {
     pub fn stop(&mut self) {
         self.is_stopping = true;
         self.journal.commit_by(Instant(0));
+    }
+
+    pub fn is_stopping(&self) -> bool {
+        self.is_stopping
     }
 
     pub fn has_stopped(&self) -> bool {

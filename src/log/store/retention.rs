@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use super::Store;
+use crate::batch::Offset;
 use crate::log::LogId;
 use crate::time::Instant;
 
@@ -56,6 +57,21 @@ impl Store {
         }
     }
 
+    /// Lets go of a spool's records before `offset`.
+    pub fn trim(&mut self, id: LogId, offset: Offset) {
+        let log = self.log_mut(id);
+        log.held_from = offset;
+        if log.settled().next().is_some() {
+            self.apply_retention(id);
+        }
+    }
+
+    /// Where the log's oldest segment ends, if it is closed.
+    pub fn first_closed_end(&self, id: LogId) -> Option<Offset> {
+        let first = self.logs[&id].segments.front().filter(|segment| segment.closed)?;
+        Some(first.offsets.end)
+    }
+
     pub(super) fn apply_retention(&mut self, id: LogId) {
         let log = &self.logs[&id];
         let is_left_alone = log.damage.is_some() || self.compactions.is_working_on(id);
@@ -64,7 +80,8 @@ impl Store {
         let mut excess = policy.max_bytes.map(|limit| log.bytes().saturating_sub(limit));
         let expired = log.settled().take_while(|segment| {
             excess = excess.and_then(|excess| excess.checked_sub(segment.len));
-            excess.is_some()
+            policy.is_spool
+                || excess.is_some()
                 || policy.max_age.is_some_and(|age| segment.expires_at(age) < self.now.wall)
         });
         let count = expired.count();

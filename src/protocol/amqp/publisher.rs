@@ -222,6 +222,6 @@ impl Publisher {
             }
         };
         let qos = if envelope.settled { Qos::AtMostOnce } else { Qos::AtLeastOnce };
-        Ok(Publish { target, payload, qos, retain, native, ack: None })
+        Ok(Publish { target, payload, qos, retain, native, ack: None, once: None })
     }
 }

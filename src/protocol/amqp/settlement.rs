@@ -100,7 +100,9 @@ pub fn verdict(outcome: Outcome) -> Result<(), Fault> {
     let condition = match refusal {
         Refusal::NoSuchStream => Condition::NotFound,
         Refusal::TooLarge => Condition::MessageSizeExceeded,
-        Refusal::DiskUnavailable | Refusal::RetainedFull => Condition::ResourceLimitExceeded,
+        Refusal::DiskUnavailable | Refusal::RetainedFull | Refusal::QueueFull => {
+            Condition::ResourceLimitExceeded
+        }
         Refusal::Reserved => Condition::UnauthorizedAccess,
         Refusal::Damaged => Condition::InternalError,
     };

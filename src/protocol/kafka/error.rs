@@ -25,7 +25,9 @@ pub fn code_of(error: &StreamError) -> ResponseError {
         StreamError::Transactional => NO_TRANSACTIONS,
         StreamError::OutOfOrderSequence => ResponseError::OutOfOrderSequenceNumber,
         StreamError::StaleEpoch => ResponseError::InvalidProducerEpoch,
-        StreamError::DiskUnavailable | StreamError::Damaged => ResponseError::KafkaStorageError,
+        StreamError::DiskUnavailable | StreamError::Damaged | StreamError::QueueFull => {
+            ResponseError::KafkaStorageError
+        }
         // Clients take this one to mean that the batch may have been stored.
         StreamError::Unknown => ResponseError::RequestTimedOut,
     }

@@ -2,8 +2,6 @@
 
 use std::time::Duration;
 
-use bytes::Bytes;
-
 use super::inbound::{self, TOPIC_ALIASES};
 use super::outbound::Outbound;
 use super::reasons::Reasons;
@@ -11,52 +9,55 @@ use super::{Connection, Session, Violation};
 use crate::codec::mqtt::{
     self as codec, ConnAck, Connect, FixedHeader, Properties, Property, ReasonCode, Version,
 };
-use crate::engine::{Publish, Request, Token};
+use crate::engine::{Life, Opened, Opening, Publish, Request, Target, Token, Will};
 use crate::mesh::Slot;
-use crate::message::{Qos, topic};
+use crate::message::topic;
 use crate::protocol::{Context, Scratch, Step};
 
+/// What CONNACK will say, while the engine opens the session.
 #[derive(Debug)]
-pub(super) struct Will {
-    topic: String,
-    payload: Bytes,
-    native: Vec<u8>,
-    qos: Qos,
-    retain: bool,
+pub(super) struct Greeting {
+    properties: Vec<u8>,
 }
 
-impl Will {
-    fn new(will: &codec::Will<'_>) -> Result<Self, Violation> {
-        topic::check_topic(will.topic).map_err(|error| {
-            Violation(ReasonCode::TopicNameInvalid, format!("the will's topic: {error}"))
-        })?;
-        let travels =
-            |(property, _): &(Property<'_>, _)| !matches!(property, Property::WillDelayInterval(_));
-        Ok(Self {
-            topic: will.topic.to_owned(),
-            payload: Bytes::copy_from_slice(will.payload),
-            native: will
-                .properties
-                .iter_raw()
-                .filter(travels)
-                .flat_map(|(_, raw)| raw)
-                .copied()
-                .collect(),
-            qos: will.qos,
-            retain: will.retain,
-        })
-    }
+fn will_of(will: &codec::Will<'_>) -> Result<Will, Violation> {
+    topic::check_topic(will.topic).map_err(|error| {
+        Violation(ReasonCode::TopicNameInvalid, format!("the will's topic: {error}"))
+    })?;
+    let travels =
+        |(property, _): &(Property<'_>, _)| !matches!(property, Property::WillDelayInterval(_));
+    let native = will.properties.iter_raw().filter(travels).flat_map(|(_, raw)| raw);
+    let target = inbound::target_of(will.topic);
+    let (Target::Topic(name) | Target::Stream(name)) = target;
+    Ok(Will {
+        target: name.to_owned(),
+        is_for_stream: matches!(target, Target::Stream(_)),
+        qos: will.qos,
+        retain: will.retain,
+        delay: will.properties.will_delay_interval().unwrap_or(0),
+        native: native.copied().collect(),
+        payload: will.payload.to_vec(),
+    })
+}
 
-    pub fn into_publish(self, scratch: &mut Scratch) -> Publish<'_> {
-        *scratch = Scratch { topic: self.topic, native: self.native, joined: self.payload };
-        Publish {
-            target: inbound::target_of(&scratch.topic),
-            payload: (&scratch.joined).into(),
-            qos: self.qos,
-            retain: self.retain,
-            native: &scratch.native,
-            ack: None,
-        }
+pub(super) fn publish_will(will: Will, scratch: &mut Scratch) -> Publish<'_> {
+    *scratch = Scratch { topic: will.target, native: will.native, joined: will.payload.into() };
+    Publish {
+        target: if will.is_for_stream { Target::Stream } else { Target::Topic }(&scratch.topic),
+        payload: (&scratch.joined).into(),
+        qos: will.qos,
+        retain: will.retain,
+        native: &scratch.native,
+        ack: None,
+        once: None,
+    }
+}
+
+/// How long a session lasts that asks for this Session Expiry Interval.
+pub(super) fn life(asked: u32, cx: &Context<'_>) -> Life {
+    match (asked, cx.environment.limits.session_life) {
+        (u32::MAX, None) => Life::Unlimited,
+        (_, most) => Life::Seconds(asked.min(most.unwrap_or(u32::MAX))),
     }
 }
 
@@ -79,7 +80,7 @@ impl Connection {
         }
         // A will under `$SYS` could never be published.
         let will = connect.will.filter(|will| !topic::is_reserved(will.topic));
-        let will = will.map(|will| Will::new(&will).map(Box::new)).transpose()?;
+        let will = will.map(|will| will_of(&will).map(Box::new)).transpose()?;
 
         let placement = &cx.environment.placement;
         let assigned = match connect.client_id {
@@ -96,15 +97,30 @@ impl Connection {
             given if placement.owns(Slot::of_name(given)) => None,
             given => return Ok(Step::MoveTo(placement.owner(Slot::of_name(given)))),
         };
-        acknowledge(&connect, assigned.as_deref(), keep_alive, cx);
+        let life = life(asked_expiry(&connect), cx);
+        let greeting = Greeting::new(&connect, assigned.as_deref(), keep_alive, life, cx);
         let client = assigned.unwrap_or_else(|| connect.client_id.to_owned());
+        let opening = Opening {
+            is_clean: connect.clean_start,
+            life,
+            // Only a session that is stored needs it.
+            will: will
+                .as_deref()
+                .filter(|_| !connect.clean_start || life != Life::Seconds(0))
+                .cloned(),
+            window: properties.receive_maximum().unwrap_or(u16::MAX),
+            client,
+        };
         self.version = Some(version);
         self.session = Some(Session {
             version,
             reasons: self.reasons,
-            client: client[..].into(),
+            client: opening.client[..].into(),
+            greeting: Some(Box::new(greeting)),
+            is_stored: false,
+            window: opening.window,
             is_bridge: connect.bridge,
-            asked_to_last: asks_to_last(&connect),
+            asked_to_last: asked_expiry(&connect) > 0,
             patience: (keep_alive > 0).then(|| Duration::from_millis(u64::from(keep_alive) * 1500)),
             deadline: None,
             will,
@@ -113,8 +129,31 @@ impl Connection {
             awaited: None,
             streams: None,
         });
-        cx.requests.push((Token::default(), Request::ClaimSession(client)));
+        cx.requests.push((Token::default(), Request::Open(Box::new(opening))));
         Ok(Step::Done)
+    }
+
+    pub(super) fn opened(&mut self, opened: Opened, cx: &mut Context<'_>) -> Result<(), Violation> {
+        let Some(session) = &mut self.session else { return Ok(()) };
+        let resumed = match opened {
+            Opened::Passing => None,
+            Opened::Stored(resumed) => Some(resumed),
+            Opened::TooMany => {
+                let detail = "the broker stores as many sessions as it may";
+                return Err(Violation::new(ReasonCode::QuotaExceeded, detail));
+            }
+        };
+        let greeting = session.greeting.take().expect("a session is opened once");
+        let is_present = resumed.as_ref().is_some_and(|resumed| resumed.is_present);
+        let connack = ConnAck {
+            // MQTT 3.1 has no such flag.
+            session_present: is_present && session.version != Version::V31,
+            properties: Properties::from_encoded(&greeting.properties),
+            ..ConnAck::new(ReasonCode::Success)
+        };
+        connack.encode(session.version, cx.out.bytes()).expect("these properties are short");
+        resumed.into_iter().for_each(|resumed| session.resume(*resumed, cx));
+        Ok(())
     }
 }
 
@@ -133,34 +172,39 @@ fn keep_alive(connect: &Connect<'_>, cx: &Context<'_>) -> Result<u16, Violation>
     }
 }
 
-fn asks_to_last(connect: &Connect<'_>) -> bool {
-    connect.properties.session_expiry_interval().is_some_and(|seconds| seconds > 0)
+fn asked_expiry(connect: &Connect<'_>) -> u32 {
+    match connect.version {
+        Version::V5 => connect.properties.session_expiry_interval().unwrap_or(0),
+        _ if connect.clean_start => 0,
+        _ => u32::MAX,
+    }
 }
 
-fn acknowledge(
-    connect: &Connect<'_>,
-    assigned: Option<&str>,
-    keep_alive: u16,
-    cx: &mut Context<'_>,
-) {
-    let offered = [
-        Some(Property::MaximumPacketSize(
-            u32::try_from(cx.environment.limits.message).unwrap_or(u32::MAX),
-        )),
-        Some(Property::TopicAliasMaximum(TOPIC_ALIASES)),
-        Some(Property::SharedSubscriptionAvailable(false)),
-        asks_to_last(connect).then_some(Property::SessionExpiryInterval(0)),
-        (keep_alive != connect.keep_alive).then_some(Property::ServerKeepAlive(keep_alive)),
-        assigned.map(Property::AssignedClientIdentifier),
-    ];
-    let mut block = Vec::new();
-    let written =
-        offered.iter().flatten().try_for_each(|property| property.encode(&mut block)).and_then(
-            |()| {
-                let properties = Properties::from_encoded(&block);
-                ConnAck { properties, ..ConnAck::new(ReasonCode::Success) }
-                    .encode(connect.version, cx.out.bytes())
+impl Greeting {
+    fn new(
+        connect: &Connect<'_>,
+        assigned: Option<&str>,
+        keep_alive: u16,
+        life: Life,
+        cx: &Context<'_>,
+    ) -> Self {
+        let largest = u32::try_from(cx.environment.limits.message).unwrap_or(u32::MAX);
+        let offered = [
+            Some(Property::MaximumPacketSize(largest)),
+            Some(Property::TopicAliasMaximum(TOPIC_ALIASES)),
+            match life {
+                Life::Seconds(seconds) if seconds != asked_expiry(connect) => {
+                    Some(Property::SessionExpiryInterval(seconds))
+                }
+                _ => None,
             },
-        );
-    written.expect("these properties are short");
+            (keep_alive != connect.keep_alive).then_some(Property::ServerKeepAlive(keep_alive)),
+            assigned.map(Property::AssignedClientIdentifier),
+        ];
+        let mut properties = Vec::new();
+        for property in offered.iter().flatten() {
+            property.encode(&mut properties).expect("these properties are short");
+        }
+        Self { properties }
+    }
 }

@@ -29,6 +29,8 @@ pub(super) struct Inbound {
     /// QoS 2 messages that were published, until their PUBREL.
     unreleased: BTreeSet<PacketId>,
     aliases: BTreeMap<u16, Box<str>>,
+    /// The session's `unreleased` is on disk.
+    is_stored: bool,
 }
 
 #[inline]
@@ -68,7 +70,19 @@ impl Inbound {
             }
         }
         let (payload, qos, retain) = (frame.narrow(publish.payload), publish.qos, publish.retain);
-        Ok(Step::Publish(Publish { target: target_of(topic), payload, qos, retain, native, ack }))
+        let once = publish
+            .packet_id
+            .filter(|_| self.is_stored && qos == Qos::ExactlyOnce)
+            .map(PacketId::get);
+        Ok(Step::Publish(Publish {
+            target: target_of(topic),
+            payload,
+            qos,
+            retain,
+            native,
+            ack,
+            once,
+        }))
     }
 
     /// Leaves the topic in `scratch`, and the properties without the alias.
@@ -140,7 +154,10 @@ impl Inbound {
                 }
                 Outcome::Refused(Refusal::NoSuchStream) => ReasonCode::TopicNameInvalid,
                 Outcome::Refused(
-                    Refusal::TooLarge | Refusal::DiskUnavailable | Refusal::RetainedFull,
+                    Refusal::TooLarge
+                    | Refusal::DiskUnavailable
+                    | Refusal::RetainedFull
+                    | Refusal::QueueFull,
                 ) => ReasonCode::QuotaExceeded,
                 Outcome::Refused(Refusal::Damaged) => ReasonCode::ImplementationSpecificError,
                 Outcome::Unknown => ReasonCode::UnspecifiedError,
@@ -162,12 +179,12 @@ impl Inbound {
         Ok(())
     }
 
-    pub fn release(&mut self, id: PacketId, version: Version, out: &mut Writer<'_>) {
-        let reason = if self.unreleased.remove(&id) {
-            ReasonCode::Success
-        } else {
-            ReasonCode::PacketIdentifierNotFound
-        };
-        AckKind::PubComp.encode(id, reason, version, out.bytes());
+    pub fn resume(&mut self, unreleased: impl Iterator<Item = PacketId>) {
+        (self.is_stored, self.unreleased) = (true, unreleased.collect());
+    }
+
+    /// Returns whether the id was in use.
+    pub fn release(&mut self, id: PacketId) -> bool {
+        self.unreleased.remove(&id)
     }
 }

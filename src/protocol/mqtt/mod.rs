@@ -1,4 +1,6 @@
-//! An MQTT 3.1, 3.1.1 or 5 connection. Its session begins with CONNECT and ends with the socket.
+//! An MQTT 3.1, 3.1.1 or 5 connection.
+//!
+//! A session that ends with its socket is kept here alone. One that is stored is the engine's.
 
 mod aliases;
 mod connect;
@@ -7,26 +9,31 @@ pub mod mapping;
 mod outbound;
 mod reasons;
 mod receipts;
+mod stored;
 mod streams;
 mod subscribe;
+mod window;
 
 use std::rc::Rc;
 use std::time::Duration;
 
-use self::connect::Will;
+use self::connect::Greeting;
 use self::inbound::Inbound;
 use self::outbound::Outbound;
 use self::reasons::Reasons;
-use self::receipts::Receipt;
+use self::receipts::{Fate, Receipt};
 use self::streams::Streams;
 use self::subscribe::Awaited;
 use super::{Cause, Context, Hangup, Protocol, Scratch, Step, Tally, reader};
 use crate::buffer::{Slice, Writer};
 use crate::codec::mqtt::{
-    self as codec, ConnAck, DecodeError, Disconnect, FixedHeader, PINGRESP, Packet, PacketType,
-    ReasonCode, Version,
+    self as codec, AckKind, ConnAck, DecodeError, Disconnect, FixedHeader, PINGRESP, Packet,
+    PacketType, ReasonCode, Version,
 };
-use crate::engine::{Channel, Grant, Outcome, Publish, Reply, Token};
+use crate::engine::{
+    Acknowledgement, Channel, Custody, Grant, Outcome, Publish, Reply, Request, SessionRequest,
+    Token, Will,
+};
 use crate::message::Delivery;
 use crate::time::{Instant, Now, earliest};
 
@@ -61,6 +68,11 @@ struct Session {
     version: Version,
     reasons: Reasons,
     client: Rc<str>,
+    /// Until CONNACK is sent.
+    greeting: Option<Box<Greeting>>,
+    is_stored: bool,
+    /// The client's Receive Maximum.
+    window: u16,
     /// A Mosquitto bridge, whose subscriptions must not echo what it publishes.
     is_bridge: bool,
     /// CONNECT had a session expiry interval.
@@ -68,6 +80,7 @@ struct Session {
     /// One and a half times the keep-alive (MQTT-3.1.2-22), unless that is zero.
     patience: Option<Duration>,
     deadline: Option<Instant>,
+    /// Unless the session is stored, and has it.
     will: Option<Box<Will>>,
     inbound: Inbound,
     outbound: Outbound,
@@ -88,20 +101,29 @@ impl Connection {
     }
 
     fn say_goodbye(&self, reason: ReasonCode, detail: &str, cx: &mut Context<'_>) {
-        use ReasonCode::{ClientIdentifierNotValid, UnsupportedProtocolVersion};
+        use ReasonCode::*;
         let encode = |properties: codec::Properties<'_>, out: &mut Vec<u8>| match (
             self.version,
-            &self.session,
+            self.session.as_ref().filter(|session| session.greeting.is_none()),
         ) {
             (Some(Version::V5), Some(_)) => {
                 Disconnect { reason, properties }.encode(Version::V5, out)
+            }
+            // CONNACK has no code for these, so a client that still waits for it is told nothing.
+            (_, None)
+                if matches!(reason, SessionTakenOver | ServerShuttingDown | KeepAliveTimeout) =>
+            {
+                Ok(())
             }
             (Some(Version::V5), None) => {
                 ConnAck { properties, ..ConnAck::new(reason) }.encode(Version::V5, out)
             }
             // Before MQTT 5, any other bad CONNECT is met with a bare close (MQTT-3.1.4-1).
             (_, None)
-                if matches!(reason, ClientIdentifierNotValid | UnsupportedProtocolVersion) =>
+                if matches!(
+                    reason,
+                    ClientIdentifierNotValid | UnsupportedProtocolVersion | QuotaExceeded
+                ) =>
             {
                 ConnAck::new(reason).encode(Version::V311, out)
             }
@@ -147,10 +169,10 @@ impl Session {
         cx: &mut Context<'_>,
     ) -> Result<Option<()>, Violation> {
         match packet {
-            Packet::PubAck(ack) => self.outbound.acknowledged(&ack),
-            Packet::PubRec(ack) => self.outbound.received(&ack, &mut cx.out),
-            Packet::PubComp(ack) => self.outbound.completed(&ack),
-            Packet::PubRel(ack) => self.inbound.release(ack.packet_id, self.version, &mut cx.out),
+            Packet::PubAck(ack) => self.take_ack(AckKind::PubAck, &ack, cx),
+            Packet::PubRec(ack) => self.take_ack(AckKind::PubRec, &ack, cx),
+            Packet::PubComp(ack) => self.take_ack(AckKind::PubComp, &ack, cx),
+            Packet::PubRel(ack) => self.take_pubrel(ack.packet_id, cx),
             Packet::Subscribe(subscribe) => self.subscribe(&subscribe, cx),
             Packet::Unsubscribe(unsubscribe) => self.unsubscribe(&unsubscribe, cx),
             Packet::PingReq => cx.out.bytes().extend_from_slice(&PINGRESP),
@@ -164,8 +186,11 @@ impl Session {
                     ));
                 }
                 // MQTT-3.14.4-3: only a normal disconnection discards the will.
-                if disconnect.reason == ReasonCode::Success {
-                    self.will = None;
+                let keeps_will = disconnect.reason != ReasonCode::Success;
+                self.will.take_if(|_| !keeps_will);
+                if self.is_stored {
+                    let life = expiry.map(|seconds| connect::life(seconds, cx));
+                    stored::tell(SessionRequest::Farewell { life, keeps_will }, cx);
                 }
                 return Ok(None);
             }
@@ -181,13 +206,25 @@ impl Session {
 
     /// Tells the source of each delivery that the client has finished with.
     #[inline]
-    fn return_receipts(&mut self) {
-        while let Some((receipt, _)) = self.outbound.poll_receipt() {
+    fn return_receipts(&mut self, cx: &mut Context<'_>) {
+        let settle = |loan| (stored::UNAWAITED, Request::Settle(Channel(0), loan));
+        while let Some((receipt, fate)) = self.outbound.poll_receipt() {
             match receipt {
-                Receipt::Stream(place) => {
-                    self.streams.iter_mut().for_each(|streams| streams.finish(place))
+                Receipt::Stream(place) => self.finish_record(place, cx),
+                Receipt::Queue(Custody::Loan(loan)) if fate == Fate::Written => {
+                    self.outbound.await_drain(loan);
+                }
+                Receipt::Queue(Custody::Loan(loan)) => cx.requests.push(settle(loan)),
+                // It expired while it waited. The session hears of all else from the client.
+                Receipt::Queue(Custody::Session { tag, .. }) => {
+                    stored::tell(SessionRequest::Acknowledge(tag, Acknowledgement::Refused), cx);
                 }
             }
+        }
+        while cx.unsent <= cx.environment.limits.subscriber_queue / 2
+            && let Some(loan) = self.outbound.poll_drained()
+        {
+            cx.requests.push(settle(loan));
         }
     }
 }
@@ -251,9 +288,9 @@ impl Protocol for Connection {
     }
 
     fn wants_frames(&self) -> bool {
-        self.session
-            .as_ref()
-            .is_none_or(|session| session.awaited.is_none() && session.inbound.has_room())
+        self.session.as_ref().is_none_or(|session| {
+            session.greeting.is_none() && session.awaited.is_none() && session.inbound.has_room()
+        })
     }
 
     fn client(&self) -> Option<&Rc<str>> {
@@ -263,6 +300,17 @@ impl Protocol for Connection {
     fn reply(&mut self, token: Token, reply: Reply, cx: &mut Context<'_>) -> Result<(), Hangup> {
         let Some(session) = &mut self.session else { return Ok(()) };
         match reply {
+            Reply::Opened(opened) => {
+                self.opened(opened, cx).map_err(|violation| self.refuse(violation, cx))
+            }
+            Reply::Released(tag, is_known) => {
+                session.released(tag, is_known, cx);
+                Ok(())
+            }
+            Reply::Forgotten(id) => {
+                session.forgotten(id, cx);
+                Ok(())
+            }
             Reply::Subscribed(results) | Reply::Unsubscribed(results) => {
                 session.request_answered(token, &results, cx);
                 Ok(())
@@ -289,7 +337,20 @@ impl Protocol for Connection {
         out: &mut Writer<'_>,
     ) -> bool {
         (self.session.as_mut())
-            .is_some_and(|session| session.outbound.deliver(grants, delivery, now, out))
+            .is_some_and(|session| session.outbound.deliver(grants, delivery, None, now, out))
+    }
+
+    fn deliver_held(
+        &mut self,
+        (_, custody): (Channel, Custody),
+        grants: &[Grant],
+        delivery: &mut Delivery<'_>,
+        now: Now,
+        out: &mut Writer<'_>,
+    ) -> bool {
+        (self.session.as_mut()).is_some_and(|session| {
+            session.outbound.deliver(grants, delivery, Some(custody), now, out)
+        })
     }
 
     fn kept(&self, _: Channel) -> usize {
@@ -305,8 +366,13 @@ impl Protocol for Connection {
         if let Err(violation) = session.read_streams(cx) {
             return Err(self.refuse(violation, cx));
         }
-        session.return_receipts();
-        session.deadline = session.patience.map(|patience| cx.last_heard + patience);
+        session.return_receipts(cx);
+        session.save_progress_if_due(cx);
+        // A client that waits for the broker's disk is not the one that is silent.
+        let is_waiting =
+            session.greeting.is_some() || (session.is_stored && session.awaited.is_some());
+        let since = if is_waiting { cx.now.instant } else { cx.last_heard };
+        session.deadline = session.patience.map(|patience| since + patience);
         if session.deadline.is_some_and(|deadline| deadline <= cx.now.instant) {
             let violation =
                 Violation::new(ReasonCode::KeepAliveTimeout, "nothing came within the keep-alive");
@@ -327,10 +393,8 @@ impl Protocol for Connection {
         cx: &mut Context<'_>,
     ) -> Option<Publish<'a>> {
         let session = self.session.as_mut()?;
-        session.return_receipts();
-        if let Some(mut streams) = session.streams.take() {
-            streams.close_all(cx);
-        }
+        session.return_receipts(cx);
+        session.close_streams(cx);
         let reason = match cause {
             Cause::Gone | Cause::Silent => None,
             Cause::TakenOver => Some(ReasonCode::SessionTakenOver),
@@ -338,7 +402,9 @@ impl Protocol for Connection {
             Cause::Shutdown => Some(ReasonCode::ServerShuttingDown),
         };
         reason.into_iter().for_each(|reason| self.say_goodbye(reason, cause.describe(), cx));
-        // The session ends here, so a will's delay is over too (MQTT-3.1.2-8).
-        Some(self.session.as_mut()?.will.take()?.into_publish(scratch))
+        // The session ends here, so a will's delay is over too (MQTT-3.1.2-8). A client that was
+        // never let in has none, or else the engine has it.
+        let session = self.session.as_mut().filter(|session| session.greeting.is_none())?;
+        Some(connect::publish_will(*session.will.take()?, scratch))
     }
 }

@@ -1,5 +1,5 @@
-//! Deliveries to a client: a head that is encoded once for all subscribers, and the window of
-//! unacknowledged packets.
+//! Deliveries to a client: a head that is encoded once for all subscribers, and those that
+//! must wait.
 
 use std::collections::VecDeque;
 
@@ -8,25 +8,18 @@ use bytes::Bytes;
 use super::aliases::{self, Aliases};
 use super::mapping;
 use super::receipts::{Fate, Receipt, Receipts};
+use super::stored::reason;
+use super::window::{Awaiting, Window};
 use crate::buffer::{Slice, Writer};
 use crate::codec::mqtt::{
-    Ack, AckKind, Connect, EncodedHead, MAX_REMAINING_LEN, PacketId, Property, PublishHead,
-    ReasonCode, Version,
+    Ack, AckKind, Connect, EncodedHead, MAX_REMAINING_LEN, PacketId, Property, PublishHead, Version,
 };
-use crate::engine::Grant;
+use crate::engine::{Custody, Grant, Loan, Tag};
 use crate::message::{Delivery, Layout, Message, Qos};
 use crate::time::{Now, Timestamp};
 
-const PACKET_IDS: usize = u16::MAX as usize;
-
-/// What a packet id in the window waits for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Awaiting {
-    Nothing,
-    PubAck,
-    PubRec,
-    PubComp,
-}
+/// A session's repeats are among the first deliveries of a connection.
+const REPEATS_WITHIN: usize = 4096;
 
 /// A delivery that waits for room in the window, or for a SUBACK.
 #[derive(Debug)]
@@ -74,11 +67,7 @@ struct Rare {
 #[derive(Debug)]
 pub(super) struct Outbound {
     version: Version,
-    /// Ids are used in turn, so the window is the ids before `next_id`, oldest first.
-    window: VecDeque<Awaiting>,
-    next_id: PacketId,
-    /// How many more packets the client's Receive Maximum allows.
-    quota: u16,
+    window: Window,
     largest_packet: u32,
     kept: VecDeque<Kept>,
     /// Of those that are held, too.
@@ -95,9 +84,7 @@ impl Outbound {
         let largest_packet = properties.maximum_packet_size().unwrap_or(u32::MAX);
         Self {
             version: *version,
-            window: VecDeque::new(),
-            next_id: PacketId::FIRST,
-            quota: properties.receive_maximum().unwrap_or(u16::MAX),
+            window: Window::new(properties.receive_maximum().unwrap_or(u16::MAX)),
             largest_packet: largest_packet.min(MAX_REMAINING_LEN as u32),
             kept: VecDeque::new(),
             kept_bytes: 0,
@@ -115,7 +102,8 @@ impl Outbound {
     /// Whether a delivery at `qos` would be written now, and not kept.
     #[inline]
     pub fn sends_at_once(&self, qos: Qos) -> bool {
-        !self.is_holding && (qos == Qos::AtMostOnce || (self.kept.is_empty() && self.has_room()))
+        !self.is_holding
+            && (qos == Qos::AtMostOnce || (self.kept.is_empty() && self.window.has_room()))
     }
 
     /// Keeps every new delivery, at any QoS, until [`release`](Self::release).
@@ -142,23 +130,35 @@ impl Outbound {
         self.rare.as_mut()?.receipts.finished.pop_front()
     }
 
+    pub fn await_drain(&mut self, loan: Loan) {
+        self.rare.get_or_insert_default().receipts.draining.push(loan);
+    }
+
+    #[inline]
+    pub fn poll_drained(&mut self) -> Option<Loan> {
+        self.rare.as_mut()?.receipts.draining.pop()
+    }
+
     #[inline]
     pub fn deliver(
         &mut self,
         grants: &[Grant],
         delivery: &mut Delivery<'_>,
+        custody: Option<Custody>,
         now: Now,
         out: &mut Writer<'_>,
     ) -> bool {
-        let (message, version) = (delivery.message, self.version);
-        let Some(terms @ Terms { qos, meta, .. }) = self.terms(grants, delivery, now) else {
+        let (message, version, receipt) =
+            (delivery.message, self.version, custody.map(Receipt::Queue));
+        let Some(terms @ Terms { qos, meta, .. }) = self.terms(grants, delivery, receipt, now)
+        else {
             return false;
         };
         let shared =
             delivery.encoded(layout(version, qos != Qos::AtMostOnce, meta), |delivery, out| {
                 encode_head(delivery, (message.topic, &[]), version, terms, now, out);
             });
-        self.send(message, terms, None, now, out, |extra_properties, buffer| {
+        self.send(message, terms, receipt, now, out, |extra_properties, buffer| {
             if extra_properties.is_empty() {
                 buffer.extend_from_slice(shared);
             } else if !shared.is_empty() {
@@ -177,7 +177,7 @@ impl Outbound {
         out: &mut Writer<'_>,
     ) -> bool {
         let version = self.version;
-        let is_taken = self.terms(&[grant], delivery, now).is_some_and(|terms| {
+        let is_taken = self.terms(&[grant], delivery, receipt, now).is_some_and(|terms| {
             for (name, value) in added.iter().filter(|_| version.is_v5()) {
                 mapping::write_user_property(delivery, name, value, &mut self.scratch);
             }
@@ -193,9 +193,15 @@ impl Outbound {
 
     /// `None` if the message has expired. Leaves the subscription identifiers in `scratch`.
     #[inline]
-    fn terms(&mut self, grants: &[Grant], delivery: &Delivery<'_>, now: Now) -> Option<Terms> {
+    fn terms(
+        &mut self,
+        grants: &[Grant],
+        delivery: &Delivery<'_>,
+        receipt: Option<Receipt>,
+        now: Now,
+    ) -> Option<Terms> {
         let (message, expires_at) = (delivery.message, mapping::expires_at(delivery));
-        if expires_at.is_some_and(|expiry| expiry < now.wall) {
+        if has_expired(expires_at, receipt, now) {
             return None;
         }
         // MQTT-3.3.4-2 and MQTT-3.3.4-4: one copy, at the highest QoS, with every identifier.
@@ -274,9 +280,13 @@ impl Outbound {
             aliases.apply(buffer, start, payload.len(), &mut self.scratch);
         }
         if qos == Qos::AtMostOnce {
-            self.give_back(receipt, Fate::Delivered);
+            self.give_back(receipt, Fate::Written);
+        } else if let Some(Receipt::Queue(Custody::Session { tag, is_repeat })) = receipt {
+            let mut head = EncodedHead(&mut buffer[start..]);
+            head.set_packet_id(self.window.take_tag(tag));
+            head.set_dup(is_repeat);
         } else {
-            let id = self.take_id(qos);
+            let id = self.window.take_id(qos);
             EncodedHead(&mut buffer[start..]).set_packet_id(id);
             if let Some(receipt) = receipt {
                 self.rare.get_or_insert_default().receipts.in_flight.insert(id, receipt);
@@ -302,7 +312,7 @@ impl Outbound {
     }
 
     pub fn send_kept(&mut self, now: Now, out: &mut Writer<'_>) {
-        while self.has_room()
+        while self.window.has_room()
             && let Some(kept) = self.kept.pop_front()
         {
             self.write_kept(kept, now, out);
@@ -315,8 +325,7 @@ impl Outbound {
     fn write_kept(&mut self, mut kept: Kept, now: Now, out: &mut Writer<'_>) {
         self.kept_bytes -= kept.len();
         let receipt = kept.receipt.map(|receipt| *receipt);
-        // MQTT-3.3.2-5
-        if kept.expires_at.is_some_and(|expiry| expiry < now.wall) {
+        if has_expired(kept.expires_at, receipt, now) {
             return self.give_back(receipt, Fate::Dropped);
         }
         self.age(&mut EncodedHead(&mut kept.head), kept.expires_at, now);
@@ -325,41 +334,42 @@ impl Outbound {
         self.complete(start, kept.qos, (&kept.payload).into(), receipt, out);
     }
 
-    fn has_room(&self) -> bool {
-        self.quota > 0 && self.window.len() < PACKET_IDS
+    pub fn reserve_tags(&mut self) {
+        self.window.reserve_tags();
     }
 
-    fn take_id(&mut self, qos: Qos) -> PacketId {
-        self.window.push_back(if qos == Qos::ExactlyOnce {
-            Awaiting::PubRec
-        } else {
-            Awaiting::PubAck
-        });
-        self.quota -= 1;
-        let id = self.next_id;
-        self.next_id = id.next();
-        id
+    /// What the stored session knows this packet by, if it is one of its own.
+    #[inline]
+    pub fn tag_of(&self, id: PacketId) -> Option<Tag> {
+        self.window.tag_of(id)
     }
 
-    /// Moves `id` on if it awaits `expected`. An acknowledgement of anything else is ignored.
-    fn advance(&mut self, id: PacketId, expected: Awaiting, next: Awaiting) -> bool {
-        let newer =
-            (usize::from(self.next_id.get()) + PACKET_IDS - 1 - usize::from(id.get())) % PACKET_IDS;
-        let index = self.window.len().checked_sub(newer + 1);
-        let Some(state) =
-            index.map(|index| &mut self.window[index]).filter(|state| **state == expected)
-        else {
-            return false;
+    pub fn tag_answered(&mut self, tag: Tag, is_finished: bool) {
+        if self.window.has_sent(tag) {
+            if is_finished {
+                self.window.free_tag(tag);
+            }
+            return;
+        }
+        // The client got it on an earlier connection, so a repeat that waits here must not follow.
+        let is_answered = |kept: &Kept| {
+            matches!(
+                kept.receipt.as_deref(),
+                Some(Receipt::Queue(Custody::Session { tag: own, is_repeat: true })) if *own == tag
+            )
         };
-        *state = next;
-        self.quota += u16::from(next == Awaiting::Nothing);
-        while self.window.pop_front_if(|state| *state == Awaiting::Nothing).is_some() {}
-        true
+        let held = self.rare.as_mut().and_then(|rare| {
+            let index = rare.held.iter().take(REPEATS_WITHIN).position(is_answered)?;
+            Some(rare.held.remove(index))
+        });
+        let index = self.kept.iter().take(REPEATS_WITHIN).position(is_answered);
+        let kept = held.or_else(|| self.kept.remove(index?));
+        self.kept_bytes -= kept.map_or(0, |kept| kept.len());
     }
 
     /// Takes the last acknowledgement of a packet.
     fn finish(&mut self, ack: &Ack<'_>, expected: Awaiting) {
-        if self.advance(ack.packet_id, expected, Awaiting::Nothing)
+        if self.window.advance(ack.packet_id, expected, Awaiting::Nothing)
             && let Some(rare) = &mut self.rare
         {
             let is_refused = ack.reason.is_error() && expected != Awaiting::PubComp;
@@ -379,15 +389,23 @@ impl Outbound {
         }
         let is_known = [Awaiting::PubRec, Awaiting::PubComp]
             .into_iter()
-            .any(|state| self.advance(id, state, Awaiting::PubComp));
-        let reason =
-            if is_known { ReasonCode::Success } else { ReasonCode::PacketIdentifierNotFound };
-        AckKind::PubRel.encode(id, reason, self.version, out.bytes());
+            .any(|state| self.window.advance(id, state, Awaiting::PubComp));
+        AckKind::PubRel.encode(id, reason(is_known), self.version, out.bytes());
     }
 
     pub fn completed(&mut self, ack: &Ack<'_>) {
         self.finish(ack, Awaiting::PubComp);
     }
+}
+
+fn is_repeat(receipt: Option<Receipt>) -> bool {
+    matches!(receipt, Some(Receipt::Queue(Custody::Session { is_repeat: true, .. })))
+}
+
+/// MQTT-3.3.2-5: a message whose delivery has begun no longer expires.
+#[inline]
+fn has_expired(expires_at: Option<Timestamp>, receipt: Option<Receipt>, now: Now) -> bool {
+    expires_at.is_some_and(|expiry| expiry < now.wall) && !is_repeat(receipt)
 }
 
 fn layout(version: Version, is_acknowledged: bool, meta: bool) -> Layout {

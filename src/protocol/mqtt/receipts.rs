@@ -3,18 +3,22 @@
 use std::collections::{BTreeMap, VecDeque};
 
 use crate::codec::mqtt::PacketId;
+use crate::engine::{Custody, Loan};
 use crate::protocol::reader::Place;
 
 /// Goes with a delivery, and comes back once with its [`Fate`], unless the connection ends first.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug)]
 pub(super) enum Receipt {
     Stream(Place),
+    Queue(Custody),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Fate {
-    /// Acknowledged to the end, or at QoS 0 written.
+    /// Acknowledged to the end.
     Delivered,
+    /// At QoS 0.
+    Written,
     /// Its PUBACK or PUBREC had an error.
     Refused,
     /// Never sent, since it expired or is too large for the client.
@@ -25,6 +29,8 @@ pub(super) enum Fate {
 pub(super) struct Receipts {
     pub in_flight: BTreeMap<PacketId, Receipt>,
     pub finished: VecDeque<(Receipt, Fate)>,
+    /// Loans that were written at QoS 0. They end when the socket has caught up.
+    pub draining: Vec<Loan>,
 }
 
 impl Receipts {

@@ -1,17 +1,38 @@
 //! Subscriptions to `$stream/NAME` and `$stream/NAME/FILTER`. Each is a reader of its own.
+//!
+//! A stored session keeps only each reader's progress, and reads on from there when it is resumed.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
 
 use super::inbound::STREAM_PREFIX;
 use super::outbound::{Addressed, Outbound};
 use super::receipts::Receipt;
+use super::stored::{UNAWAITED, tell};
+use super::subscribe::{Source, Wait};
 use super::{Session, Violation};
 use crate::codec::mqtt::ReasonCode;
-use crate::engine::{Grant, Reply, Token};
+use crate::engine::stream::Stream;
+use crate::engine::{Grant, Reply, Request, SessionRequest, Token};
 use crate::message::{Delivery, Message, Numeral, Qos, flat, topic};
 use crate::protocol::Context;
-use crate::protocol::reader::{Notice, Place, ReadError, ReaderId, Readers, Sink, Start, Taken};
+use crate::protocol::reader::{
+    Notice, Place, Progress, ReadError, ReaderId, Readers, Sink, Start, Taken,
+};
+use crate::time::{Instant, earliest};
 
 /// More than the properties and header that a record gains on its way to the client.
 const OVERHEAD: usize = 128;
+const SAVE_PROGRESS_AFTER: Duration = Duration::from_millis(500);
+
+/// What a stored session has of a subscription to a stream. It is on disk.
+#[derive(Serialize, Deserialize)]
+struct Saved {
+    /// Another stream may have the name by the time that it is resumed.
+    stream: u128,
+    progress: Progress,
+}
 
 #[derive(Debug)]
 pub(super) struct StreamSubscription {
@@ -20,17 +41,62 @@ pub(super) struct StreamSubscription {
     /// The length of `$stream/NAME`.
     prefix_len: usize,
     grant: Grant,
+    stream: u128,
     /// Its reader is placed, and it has replaced any other with the same filter.
     is_live: bool,
 }
 
 impl StreamSubscription {
+    fn new(filter: &str, stream: &Stream, grant: Grant) -> Self {
+        let (prefix_len, stream) =
+            (STREAM_PREFIX.len() + stream.name().len(), stream.definition.uuid);
+        Self { filter: filter.into(), prefix_len, grant, stream, is_live: false }
+    }
+
     fn is_whole_stream(&self) -> bool {
         self.prefix_len == self.filter.len()
     }
 }
 
-pub(super) type Streams = Readers<StreamSubscription>;
+#[derive(Debug, Default)]
+pub(super) struct Streams {
+    readers: Readers<StreamSubscription>,
+    /// When progress that a stored session does not have yet is given to it.
+    save_at: Option<Instant>,
+}
+
+impl Streams {
+    pub fn deadline(&self) -> Option<Instant> {
+        earliest(self.readers.deadline(), self.save_at)
+    }
+
+    fn live(&mut self, filter: &str) -> Option<(ReaderId, &mut StreamSubscription)> {
+        self.readers.consumers().find(|(_, other)| other.is_live && *other.filter == *filter)
+    }
+
+    /// A live reader's filter and grant, and what a stored session keeps of it.
+    fn saved(&mut self, id: ReaderId) -> Option<(String, Grant, Vec<u8>)> {
+        let progress = self.readers.progress(id)?;
+        let (_, live) =
+            self.readers.consumers().find(|(other, live)| *other == id && live.is_live)?;
+        let state = postcard::to_stdvec(&Saved { stream: live.stream, progress }).ok()?;
+        Some((live.filter.to_string(), live.grant, state))
+    }
+
+    fn keep(&mut self, id: ReaderId, token: Token, cx: &mut Context<'_>) {
+        let (name, grant, state) = self.saved(id).expect("the reader is live");
+        cx.requests.push((token, Request::Session(SessionRequest::Keep { name, grant, state })));
+    }
+
+    fn save(&mut self, cx: &mut Context<'_>) {
+        self.save_at = None;
+        for id in self.readers.consumers().map(|(id, _)| id).collect::<Vec<_>>() {
+            if let Some((name, _, state)) = self.saved(id) {
+                tell(SessionRequest::Update { name, state }, cx);
+            }
+        }
+    }
+}
 
 fn violation(error: ReadError) -> Violation {
     match error {
@@ -39,23 +105,16 @@ fn violation(error: ReadError) -> Violation {
     }
 }
 
-fn live<'a>(
-    streams: &'a mut Streams,
-    filter: &str,
-) -> Option<(ReaderId, &'a mut StreamSubscription)> {
-    streams.consumers().find(|(_, other)| other.is_live && *other.filter == *filter)
-}
-
 impl Session {
-    /// Returns the reader that SUBACK must wait for. There is none if a subscription is repeated
-    /// without `from`, since that one reads on (MQTT-3.8.4-4).
+    /// Returns what SUBACK must wait for. A subscription that is repeated without `from` reads on (MQTT-3.8.4-4).
     pub(super) fn subscribe_to_stream(
         &mut self,
         (filter, name): (&str, &str),
         grant: Grant,
         from: Option<&str>,
-        cx: &Context<'_>,
-    ) -> Result<Option<ReaderId>, Violation> {
+        token: Token,
+        cx: &mut Context<'_>,
+    ) -> Result<Option<Wait>, Violation> {
         let stream = cx.catalog.by_name(name).ok_or_else(|| {
             Violation(ReasonCode::TopicFilterInvalid, format!("there is no stream named {name:?}"))
         })?;
@@ -67,23 +126,57 @@ impl Session {
                 )
             })?;
         let streams = self.streams.get_or_insert_default();
-        if let (None, Some((_, existing))) = (start, live(streams, filter)) {
+        if let (None, Some((id, existing))) = (start, streams.live(filter)) {
             existing.grant = grant;
-            return Ok(None);
+            return Ok(self
+                .is_stored
+                .then(|| streams.keep(id, token, cx))
+                .map(|()| Wait::Request(token)));
         }
-        let prefix_len = STREAM_PREFIX.len() + name.len();
-        let subscription =
-            StreamSubscription { filter: filter.into(), prefix_len, grant, is_live: false };
-        streams
-            .open(stream, start.unwrap_or_default(), subscription, cx)
-            .map(Some)
-            .map_err(violation)
+        let subscription = StreamSubscription::new(filter, stream, grant);
+        let reader = streams.readers.open(stream, start.unwrap_or_default(), subscription, cx);
+        reader.map(|id| Some(Wait::Reader(id))).map_err(violation)
     }
 
-    /// Returns whether there was such a subscription.
-    pub(super) fn unsubscribe_from_stream(&mut self, filter: &str, cx: &mut Context<'_>) -> bool {
+    /// A subscription whose stream has gone is forgotten.
+    pub(super) fn resume_stream(
+        &mut self,
+        filter: String,
+        grant: Grant,
+        state: &[u8],
+        cx: &mut Context<'_>,
+    ) {
+        let mut resume = || {
+            let Ok(Source::Stream { name }) = Source::parse(&filter) else { return None };
+            let saved: Saved = postcard::from_bytes(state).ok()?;
+            let stream =
+                cx.catalog.by_name(name).filter(|stream| stream.definition.uuid == saved.stream)?;
+            let subscription = StreamSubscription {
+                is_live: true,
+                ..StreamSubscription::new(&filter, stream, grant)
+            };
+            let readers = &mut self.streams.get_or_insert_default().readers;
+            readers.resume(stream, &saved.progress, subscription, cx).ok()
+        };
+        if resume().is_none() {
+            cx.requests.push((UNAWAITED, Request::Session(SessionRequest::Forget(filter))));
+        }
+    }
+
+    /// Returns whether there was such a subscription. A stored session then answers under `token`.
+    pub(super) fn unsubscribe_from_stream(
+        &mut self,
+        filter: &str,
+        token: Token,
+        cx: &mut Context<'_>,
+    ) -> bool {
         let Some(streams) = &mut self.streams else { return false };
-        live(streams, filter).map(|(id, _)| id).map(|id| streams.close(id, cx)).is_some()
+        let Some((id, _)) = streams.live(filter) else { return false };
+        streams.readers.close(id, cx);
+        if self.is_stored {
+            cx.requests.push((token, Request::Session(SessionRequest::Forget(filter.to_owned()))));
+        }
+        true
     }
 
     pub(super) fn stream_reply(
@@ -93,11 +186,17 @@ impl Session {
         cx: &mut Context<'_>,
     ) -> Result<(), Violation> {
         let Some(streams) = &mut self.streams else { return Ok(()) };
-        match streams.reply(token, reply, cx) {
+        match streams.readers.reply(token, reply, cx) {
             None => Ok(()),
             Some(Notice::Placed(id)) => {
-                go_live(streams, id, cx);
-                self.reader_answered(id, Ok(()), cx)
+                go_live(&mut streams.readers, id, cx);
+                match self.is_stored.then(|| self.await_request_instead(id)).flatten() {
+                    Some(token) => {
+                        self.streams.iter_mut().for_each(|streams| streams.keep(id, token, cx))
+                    }
+                    None => self.reader_answered(id, Ok(()), cx)?,
+                }
+                Ok(())
             }
             Some(Notice::Failed(id, error)) => self.reader_answered(id, Err(violation(error)), cx),
         }
@@ -108,11 +207,42 @@ impl Session {
         let Some(streams) = &mut self.streams else { return Ok(()) };
         let (outbound, client) = (&mut self.outbound, &*self.client);
         let mut sender = Sender { outbound, client, topic: String::new(), written: 0 };
-        streams.run(&mut sender, cx).map_err(|(_, error)| violation(error))
+        let result = streams.readers.run(&mut sender, cx).map_err(|(_, error)| violation(error));
+        // Any record that was looked at has left its topic there.
+        if self.is_stored && !sender.topic.is_empty() {
+            streams.save_at.get_or_insert(cx.now.instant + SAVE_PROGRESS_AFTER);
+        }
+        result
+    }
+
+    pub(super) fn finish_record(&mut self, place: Place, cx: &Context<'_>) {
+        let Some(streams) = &mut self.streams else { return };
+        streams.readers.finish(place);
+        if self.is_stored {
+            streams.save_at.get_or_insert(cx.now.instant + SAVE_PROGRESS_AFTER);
+        }
+    }
+
+    #[inline]
+    pub(super) fn save_progress_if_due(&mut self, cx: &mut Context<'_>) {
+        let is_due =
+            |streams: &&mut Box<Streams>| streams.save_at.is_some_and(|due| due <= cx.now.instant);
+        if let Some(streams) = self.streams.as_mut().filter(is_due) {
+            streams.save(cx);
+        }
+    }
+
+    pub(super) fn close_streams(&mut self, cx: &mut Context<'_>) {
+        if let Some(mut streams) = self.streams.take() {
+            if streams.save_at.is_some() {
+                streams.save(cx);
+            }
+            streams.readers.close_all(cx);
+        }
     }
 }
 
-fn go_live(streams: &mut Streams, id: ReaderId, cx: &mut Context<'_>) {
+fn go_live(streams: &mut Readers<StreamSubscription>, id: ReaderId, cx: &mut Context<'_>) {
     let Some((_, new)) = streams.consumers().find(|(other, _)| *other == id) else { return };
     new.is_live = true;
     let filter = new.filter.clone();

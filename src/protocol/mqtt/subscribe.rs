@@ -13,7 +13,7 @@ use crate::codec::mqtt::{
     PacketId, Properties, ReasonCode, RetainHandling, SubAck, Subscribe, SubscribeOptions,
     UnsubAck, Unsubscribe,
 };
-use crate::engine::{Channel, Grant, Request, SendRetained, Token};
+use crate::engine::{Channel, Grant, Group, Request, SendRetained, Token};
 use crate::message::{Qos, flat, topic};
 use crate::protocol::Context;
 use crate::protocol::reader::ReaderId;
@@ -21,20 +21,35 @@ use crate::protocol::reader::ReaderId;
 /// Of the one request that carries all of a packet's plain filters.
 const TOPICS: Token = Token(0);
 
+const SHARE_PREFIX: &str = "$share/";
+
 /// Where a filter's messages come from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Source<'a> {
+pub(super) enum Source<'a> {
     Topics,
+    Shared { name: &'a str, filter: &'a str },
     Stream { name: &'a str },
 }
 
 impl<'a> Source<'a> {
-    fn parse(filter: &'a str) -> Result<Self, Violation> {
+    pub fn parse(filter: &'a str) -> Result<Self, Violation> {
         use ReasonCode::{ImplementationSpecificError, SharedSubscriptionsNotSupported};
         let invalid = |why: &str| Violation::new(ReasonCode::TopicFilterInvalid, why);
         topic::check_filter(filter).map_err(|error| invalid(&format!("a filter: {error}")))?;
-        if filter.starts_with("$share/") {
-            Err(Violation::new(SharedSubscriptionsNotSupported, "subscriptions cannot be shared"))
+        if let Some(rest) = filter.strip_prefix(SHARE_PREFIX) {
+            // MQTT-4.8.2-1 and MQTT-4.8.2-2
+            let (name, filter) = rest
+                .split_once('/')
+                .filter(|(name, filter)| !name.is_empty() && !filter.is_empty())
+                .filter(|(name, _)| !topic::has_wildcard(name))
+                .ok_or_else(|| invalid("a shared subscription is $share/NAME/FILTER"))?;
+            match (!filter.starts_with(SHARE_PREFIX)).then(|| Self::parse(filter).ok()).flatten() {
+                Some(Self::Topics) => Ok(Self::Shared { name, filter }),
+                _ => Err(Violation::new(
+                    SharedSubscriptionsNotSupported,
+                    "only topics can be shared",
+                )),
+            }
         } else if filter.starts_with("$queue/") {
             Err(Violation::new(ImplementationSpecificError, "the broker has no queues"))
         } else if let Some(rest) = filter.strip_prefix(STREAM_PREFIX) {
@@ -51,7 +66,7 @@ impl<'a> Source<'a> {
 
 /// What will say whether a filter is accepted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Wait {
+pub(super) enum Wait {
     Request(Token),
     Reader(ReaderId),
 }
@@ -63,16 +78,19 @@ pub(super) struct Awaited {
     is_subscribe: bool,
     /// For each filter, its reason code unless what it waits for disagrees.
     filters: Vec<(ReasonCode, Option<Wait>)>,
+    /// How many of them wait.
+    unsettled: usize,
     /// Why the first filter to be refused was.
     problem: Option<String>,
 }
 
 impl Awaited {
     fn new(id: PacketId, is_subscribe: bool) -> Box<Self> {
-        Box::new(Self { id, is_subscribe, filters: Vec::new(), problem: None })
+        Box::new(Self { id, is_subscribe, filters: Vec::new(), unsettled: 0, problem: None })
     }
 
     fn push(&mut self, result: Result<(ReasonCode, Option<Wait>), Violation>) {
+        self.unsettled += usize::from(matches!(result, Ok((_, Some(_)))));
         self.filters.push(result.unwrap_or_else(|Violation(reason, problem)| {
             self.problem.get_or_insert(problem);
             (reason, None)
@@ -81,9 +99,15 @@ impl Awaited {
 
     /// Gives the filters that wait for `wait` their results, in order.
     fn settle(&mut self, wait: Wait, results: impl IntoIterator<Item = Result<(), Violation>>) {
-        let waiting = self.filters.iter_mut().filter(|(_, other)| *other == Some(wait));
+        let own = match wait {
+            Wait::Request(Token(number @ 1..)) => {
+                self.filters.get_mut(number as usize - 1..number as usize)
+            }
+            _ => Some(&mut self.filters[..]),
+        };
+        let waiting = own.into_iter().flatten().filter(|(_, other)| *other == Some(wait));
         for ((reason, wait), result) in waiting.zip(results) {
-            *wait = None;
+            (*wait, self.unsettled) = (None, self.unsettled - 1);
             if let Err(Violation(refusal, problem)) = result {
                 *reason = refusal;
                 self.problem.get_or_insert(problem);
@@ -91,9 +115,18 @@ impl Awaited {
         }
     }
 
+    /// For a request about the next filter alone.
+    fn next_token(&self) -> Token {
+        Token(self.filters.len() as u64 + 1)
+    }
+
     fn waits(&self) -> impl Iterator<Item = Wait> {
         self.filters.iter().filter_map(|(_, wait)| *wait)
     }
+}
+
+fn group(name: &str, filter: &str) -> Box<Group> {
+    Box::new(Group { name: name.to_owned(), filter: filter.to_owned() })
 }
 
 fn when(handling: RetainHandling) -> SendRetained {
@@ -113,26 +146,33 @@ impl Session {
         let identifier = properties.subscription_identifiers().next().and_then(NonZeroU32::new);
         let (mut awaited, mut plain) = (Awaited::new(subscribe.packet_id, true), Vec::new());
         for subscription in subscribe.filters.iter() {
-            let filter = subscription.filter;
+            let (filter, token) = (subscription.filter, awaited.next_token());
             let grant = Grant { meta, identifier, ..self.grant(subscription.options) };
             awaited.push(Source::parse(filter).and_then(|source| match source {
                 Source::Topics => {
                     plain.push((filter.to_owned(), grant));
                     Ok((ReasonCode::granted(grant.qos), Some(Wait::Request(TOPICS))))
                 }
+                Source::Shared { name, filter } => {
+                    // A bridge's no-local is implied, and is not for a shared subscription.
+                    let (channel, grant) = (Channel(0), Grant { no_local: false, ..grant });
+                    let (group, window) = (group(name, filter), self.window);
+                    cx.requests.push((token, Request::Join { channel, group, grant, window }));
+                    Ok((ReasonCode::granted(grant.qos), Some(Wait::Request(token))))
+                }
                 Source::Stream { name } => {
                     let grant = Grant { qos: grant.qos.min(Qos::AtLeastOnce), ..grant };
                     let from = from.map(|(_, value)| value);
-                    let reader = self.subscribe_to_stream((filter, name), grant, from, cx)?;
-                    Ok((ReasonCode::granted(grant.qos), reader.map(Wait::Reader)))
+                    let wait = self.subscribe_to_stream((filter, name), grant, from, token, cx)?;
+                    Ok((ReasonCode::granted(grant.qos), wait))
                 }
             }));
         }
         if !plain.is_empty() {
             cx.requests.push((TOPICS, Request::Subscribe(Channel(0), plain)));
         }
-        // Plain subscriptions begin in the same step that answers them.
-        if awaited.waits().any(|wait| wait != Wait::Request(TOPICS)) {
+        // Plain subscriptions begin in the same step that answers them, unless they are stored.
+        if self.is_stored || awaited.waits().any(|wait| wait != Wait::Request(TOPICS)) {
             self.outbound.hold();
         }
         self.awaited = Some(awaited);
@@ -152,16 +192,21 @@ impl Session {
     pub(super) fn unsubscribe(&mut self, unsubscribe: &Unsubscribe<'_>, cx: &mut Context<'_>) {
         let (mut awaited, mut plain) = (Awaited::new(unsubscribe.packet_id, false), Vec::new());
         for filter in unsubscribe.filters.iter() {
-            awaited.filters.push(match Source::parse(filter) {
+            let token = awaited.next_token();
+            awaited.push(Ok(match Source::parse(filter) {
                 Ok(Source::Topics) => {
                     plain.push(filter.to_owned());
                     (ReasonCode::Success, Some(Wait::Request(TOPICS)))
                 }
-                Ok(Source::Stream { .. }) if self.unsubscribe_from_stream(filter, cx) => {
-                    (ReasonCode::Success, None)
+                Ok(Source::Shared { name, filter }) => {
+                    cx.requests.push((token, Request::Leave(Channel(0), group(name, filter))));
+                    (ReasonCode::Success, Some(Wait::Request(token)))
+                }
+                Ok(Source::Stream { .. }) if self.unsubscribe_from_stream(filter, token, cx) => {
+                    (ReasonCode::Success, self.is_stored.then_some(Wait::Request(token)))
                 }
                 _ => (ReasonCode::NoSubscriptionExisted, None),
-            });
+            }));
         }
         if !plain.is_empty() {
             cx.requests.push((TOPICS, Request::Unsubscribe(Channel(0), plain)));
@@ -188,6 +233,15 @@ impl Session {
         self.answer_if_settled(cx);
     }
 
+    /// Has the filter that waits for a reader wait for a request instead, and returns its token.
+    pub(super) fn await_request_instead(&mut self, reader: ReaderId) -> Option<Token> {
+        let filters = &mut self.awaited.as_mut()?.filters;
+        let index = filters.iter().position(|(_, wait)| *wait == Some(Wait::Reader(reader)))?;
+        let token = Token(index as u64 + 1);
+        filters[index].1 = Some(Wait::Request(token));
+        Some(token)
+    }
+
     /// A failure that comes after its SUBACK is handed back, and ends the connection.
     pub(super) fn reader_answered(
         &mut self,
@@ -207,10 +261,10 @@ impl Session {
     }
 
     fn answer_if_settled(&mut self, cx: &mut Context<'_>) {
-        let Some(awaited) = self.awaited.take_if(|awaited| awaited.waits().next().is_none()) else {
+        let Some(awaited) = self.awaited.take_if(|awaited| awaited.unsettled == 0) else {
             return;
         };
-        let Awaited { id: packet_id, is_subscribe, filters, problem } = *awaited;
+        let Awaited { id: packet_id, is_subscribe, filters, problem, .. } = *awaited;
         let reasons: SmallVec<[_; 16]> = filters.iter().map(|(reason, _)| *reason).collect();
         let encode = |properties: Properties<'_>, out: &mut Vec<u8>| {
             let reasons = reasons[..].into();

@@ -30,6 +30,7 @@ counts! {
     offline_sessions,
     subscriptions,
     retained,
+    queued,
     /// This and the rest count from the start.
     sockets,
     connections,
@@ -106,6 +107,7 @@ impl Figures {
             ("clients/maximum", self.most_connected),
             ("subscriptions/count", counts.subscriptions),
             ("retained messages/count", counts.retained),
+            ("store/messages/count", counts.queued + counts.retained),
             ("bytes/received", counts.bytes_received),
             ("bytes/sent", counts.bytes_sent),
             ("messages/received", counts.packets_received),

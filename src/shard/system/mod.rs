@@ -70,8 +70,8 @@ impl Server {
         let (counters, tally) = (self.counters(), &self.connections.environment.tally);
         let received = counters.received.iter().sum();
         Counts {
-            // No session outlasts its connection.
-            offline_sessions: 0,
+            offline_sessions: self.engine.stored_sessions().1 as u64,
+            queued: self.engine.queued_messages() as u64,
             subscriptions: self.engine.subscriptions() as u64,
             retained: self.engine.retained_topics() as u64,
             publishes_received: received,
@@ -121,7 +121,7 @@ impl Server {
 
     fn publish_own(&mut self, topic: &str, payload: &[u8], qos: Qos, retain: bool) {
         let (target, payload) = (Target::Topic(topic), payload.into());
-        let publish = Publish { target, payload, qos, retain, native: &[], ack: None };
+        let publish = Publish { target, payload, qos, retain, native: &[], ack: None, once: None };
         self.system.published += 1;
         self.engine.publish(&publish, (CONTROL, "", Origin::Mqtt), &mut self.connections);
     }

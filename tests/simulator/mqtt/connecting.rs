@@ -63,17 +63,14 @@ fn a_will_goes_out_unless_the_client_disconnects_normally() {
 }
 
 #[test]
-fn connack_says_what_is_not_offered() {
+fn connack_withholds_no_feature_and_says_the_limits() {
     let world = &mut three_cores();
     let lasting = properties(&[Property::SessionExpiryInterval(3600)]);
     let (mut client, answer) =
         Mqtt::connect_with(world, Connect { properties: lasting, ..Connect::new(Version::V5, "") });
     let offered = answer.properties;
-    assert_eq!(offered.session_expiry_interval(), Some(0));
-    assert_eq!(
-        (offered.retain_available(), offered.shared_subscription_available()),
-        (None, Some(false))
-    );
+    assert_eq!(offered.session_expiry_interval(), None);
+    assert_eq!((offered.retain_available(), offered.shared_subscription_available()), (None, None));
     assert_eq!(offered.maximum_packet_size(), Some(16 << 20));
     let (_, other) = Mqtt::connect_with(world, Connect::new(Version::V5, ""));
     assert_ne!(
@@ -82,7 +79,7 @@ fn connack_says_what_is_not_offered() {
     );
 
     client.send_subscribe(world, "$share/g/t", options(AtMostOnce), Properties::EMPTY);
-    assert_eq!(client.suback(world), ReasonCode::SharedSubscriptionsNotSupported);
+    assert_eq!(client.suback(world), ReasonCode::granted(AtMostOnce));
 }
 
 #[test]

@@ -42,6 +42,7 @@ pub fn settings(cores: usize) -> Settings {
 /// Sizes at which a few kilobytes of traffic meet every roll, checkpoint and eviction.
 pub fn small_sizes() -> Sizes {
     Sizes {
+        spool_segment: 16 << 10,
         journal_file: 32 << 10,
         checkpoint: 64 << 10,
         carried_tail: 1 << 10,

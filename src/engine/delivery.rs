@@ -1,0 +1,139 @@
+//! Gives a message to the subscribers and queues of this core.
+
+use bytes::Bytes;
+use smallvec::SmallVec;
+
+use super::forwarding::Use;
+use super::pressure::Publisher;
+use super::publish::Passage;
+use super::queue::Intake;
+use super::routing::{Recipient, Subscriber};
+use super::{Consumers, Custody, Engine, Grant};
+use crate::mesh::Core;
+use crate::message::{Delivery, Message};
+
+/// What one delivery counts for in a turn's budget, beside the bytes that it copies.
+pub(super) const DELIVERY_COST: usize = 64;
+
+impl Engine {
+    #[inline]
+    pub(super) fn deliver(
+        &mut self,
+        delivery: &mut Delivery<'_>,
+        subscriptions: &[(Recipient, Grant)],
+        from: (Core, Publisher),
+        passage: Passage,
+        consumers: &mut impl Consumers,
+    ) {
+        let message = delivery.message;
+        let numbered = passage.numbered.map(|numbered| (numbered, Use::Queues));
+        let mut intake = Intake::new(from, numbered, passage.is_live);
+        for matched in subscriptions.chunk_by(|(a, _), (b, _)| a == b) {
+            let recipient = matched[0].0;
+            let applies = |grant: &Grant| !grant.no_local || !self.is_own(message, from, recipient);
+            let several: SmallVec<[Grant; 4]>;
+            let grants = match matched {
+                [(_, only)] if applies(only) => std::slice::from_ref(only),
+                _ => {
+                    several = matched.iter().map(|(_, grant)| *grant).filter(applies).collect();
+                    &several
+                }
+            };
+            let is_given = match recipient {
+                _ if grants.is_empty() => false,
+                Recipient::Channel(subscriber) => {
+                    passage.is_live
+                        && self.deliver_live(subscriber, grants, delivery, from, consumers)
+                }
+                Recipient::Queue(id) => self.offer(id, grants, delivery, &mut intake, consumers),
+            };
+            if is_given && message.retain {
+                self.catch_ups.supersede(recipient, message.topic);
+            }
+        }
+        let copied = if message.payload.is_shared() { 0 } else { message.payload.len() };
+        self.work += subscriptions.len() * (DELIVERY_COST + copied);
+        self.counters.omitted += delivery.omitted() as u64;
+        if intake.is_stored {
+            self.slow_if_behind(from);
+        }
+        match passage.ticket {
+            Some(ticket) if intake.is_stored => {
+                self.settle_once_synced((from.0, ticket), numbered.is_some());
+            }
+            Some(ticket) => self.settle_tickets([(from.0, ticket)], true),
+            None => {}
+        }
+    }
+
+    fn is_own(&self, message: &Message<'_>, from: (Core, Publisher), recipient: Recipient) -> bool {
+        match recipient {
+            Recipient::Channel(Subscriber { connection, .. }) => {
+                from == (self.placement.here(), Publisher::Connection(connection))
+            }
+            Recipient::Queue(id) => self.is_by_session(message, id),
+        }
+    }
+
+    /// Delivers a message that nothing keeps for the subscriber. Returns whether it was taken.
+    #[inline]
+    pub(super) fn deliver_live(
+        &mut self,
+        subscriber: Subscriber,
+        grants: &[Grant],
+        delivery: &mut Delivery<'_>,
+        from: (Core, Publisher),
+        consumers: &mut impl Consumers,
+    ) -> bool {
+        let queued = consumers.queued(subscriber);
+        if queued >= self.limits.subscriber_queue {
+            let granted = grants.iter().map(|grant| grant.qos).max().unwrap_or_default();
+            if !self.admits_behind(subscriber, queued, granted.min(delivery.message.qos), from) {
+                return false;
+            }
+        }
+        let is_taken = consumers.deliver(subscriber, grants, delivery);
+        self.count_delivery(is_taken)
+    }
+
+    pub(super) fn deliver_held(
+        &mut self,
+        subscriber: Subscriber,
+        grants: &[Grant],
+        delivery: &mut Delivery<'_>,
+        custody: Custody,
+        consumers: &mut impl Consumers,
+    ) -> bool {
+        let is_taken = consumers.deliver_held(subscriber, grants, delivery, custody);
+        self.count_delivery(is_taken)
+    }
+
+    /// Delivers a message as a queue has kept it.
+    pub(super) fn deliver_packed(
+        &mut self,
+        subscriber: Subscriber,
+        grants: &[Grant],
+        packed: &Bytes,
+        custody: Custody,
+        consumers: &mut impl Consumers,
+    ) -> bool {
+        self.work += DELIVERY_COST + packed.len();
+        let Some(message) = Message::unpack(packed) else {
+            self.count_lost_message();
+            return false;
+        };
+        self.with_workspace(|engine, workspace| {
+            let mut delivery = Delivery::new(&message, engine.describe, &mut workspace.encodings);
+            let is_taken =
+                engine.deliver_held(subscriber, grants, &mut delivery, custody, consumers);
+            engine.counters.omitted += delivery.omitted() as u64;
+            is_taken
+        })
+    }
+
+    #[inline]
+    fn count_delivery(&mut self, is_taken: bool) -> bool {
+        *if is_taken { &mut self.counters.delivered } else { &mut self.counters.dropped } += 1;
+        is_taken
+    }
+}

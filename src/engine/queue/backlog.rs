@@ -1,0 +1,240 @@
+//! The ordered entries of one queue. Each is waiting, taken by a consumer, or gone.
+//!
+//! The table is where entries live. A chunk is unpacked when it is touched and packed again with the
+//! next commit, so only chunks that hold a message in memory stay here.
+
+use std::collections::{BTreeSet, VecDeque};
+
+use super::QueueId;
+use super::chunk::{Body, CHUNK_LEN, Entry, StoredChunk};
+use crate::engine::spool::{Place, Spool};
+use crate::log::{Change, Store, Table, Urgency};
+
+/// An entry's place in its queue.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Number(u64);
+
+impl Number {
+    fn chunk(self) -> u64 {
+        self.0 / CHUNK_LEN
+    }
+
+    fn index(self) -> usize {
+        (self.0 % CHUNK_LEN) as usize
+    }
+}
+
+#[derive(Debug)]
+struct Chunk {
+    number: u64,
+    entries: Vec<Option<Entry>>,
+    /// As the spool knows it.
+    anchor: Option<Place>,
+    is_touched: bool,
+    /// It differs from what the table has.
+    is_changed: bool,
+}
+
+fn earliest_place(entries: &[Option<Entry>]) -> Option<Place> {
+    entries.iter().flatten().filter_map(Entry::place).min()
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Size {
+    pub messages: usize,
+    pub bytes: usize,
+}
+
+impl Size {
+    fn add(&mut self, cost: usize) {
+        (self.messages, self.bytes) = (self.messages + 1, self.bytes + cost);
+    }
+
+    fn subtract(&mut self, cost: usize) {
+        (self.messages, self.bytes) = (self.messages - 1, self.bytes - cost);
+    }
+}
+
+#[derive(Debug)]
+pub struct Backlog {
+    id: QueueId,
+    unpacked: VecDeque<Chunk>,
+    touched: Vec<u64>,
+    next: Number,
+    /// Every entry from here on is waiting. Of the earlier ones, only those that came back are.
+    cursor: Number,
+    returned: BTreeSet<Number>,
+    pub all: Size,
+    pub waiting: Size,
+}
+
+impl Backlog {
+    pub fn new(id: QueueId) -> Self {
+        Self {
+            id,
+            unpacked: VecDeque::new(),
+            touched: Vec::new(),
+            next: Number(0),
+            cursor: Number(0),
+            returned: BTreeSet::new(),
+            all: Size::default(),
+            waiting: Size::default(),
+        }
+    }
+
+    /// Counts the entries of a stored chunk, and gives them back with their numbers. Chunks must
+    /// come in order. An entry with a tag is taken.
+    pub fn restore(&mut self, chunk: u64, stored: StoredChunk) -> Vec<(Number, Entry)> {
+        let numbered = (chunk * CHUNK_LEN..).map(Number).zip(stored.entries());
+        let mut entries: Vec<_> =
+            numbered.filter_map(|(number, entry)| Some((number, entry?))).collect();
+        for (number, entry) in &mut entries {
+            // Only a repair leaves a taken entry behind one that waits.
+            entry.tag.take_if(|_| self.waiting.messages > 0);
+            self.next = Number(number.0 + 1);
+            self.all.add(entry.cost());
+            if self.waiting.messages == 0 {
+                self.cursor = if entry.tag.is_some() { self.next } else { *number };
+            }
+            if entry.tag.is_none() {
+                self.waiting.add(entry.cost());
+            }
+        }
+        entries
+    }
+
+    fn chunk(&mut self, number: u64, table: &Table) -> &mut Chunk {
+        let found = self.unpacked.binary_search_by_key(&number, |chunk| chunk.number);
+        let (Ok(index) | Err(index)) = found;
+        if found.is_err() {
+            let stored = table.get::<StoredChunk>(&(self.id, number));
+            let entries = stored.map(StoredChunk::entries).unwrap_or_default();
+            let anchor = earliest_place(&entries);
+            let chunk = Chunk { number, entries, anchor, is_touched: false, is_changed: false };
+            self.unpacked.insert(index, chunk);
+        }
+        let chunk = &mut self.unpacked[index];
+        if !std::mem::replace(&mut chunk.is_touched, true) {
+            self.touched.push(number);
+        }
+        chunk
+    }
+
+    pub fn push(&mut self, entry: Entry, table: &Table) {
+        let number = self.next;
+        self.next.0 += 1;
+        self.all.add(entry.cost());
+        self.waiting.add(entry.cost());
+        let chunk = self.chunk(number.chunk(), table);
+        chunk.is_changed |= entry.is_stored();
+        chunk.entries.resize(number.index(), None);
+        chunk.entries.push(Some(entry));
+    }
+
+    /// The oldest entry that is waiting.
+    pub fn first(&mut self, table: &Table) -> Option<Number> {
+        if let Some(number) = self.returned.first() {
+            return Some(*number);
+        }
+        while self.waiting.messages > 0 {
+            let cursor = self.cursor;
+            assert!(cursor < self.next, "a waiting entry is in some chunk");
+            let rest = self.chunk(cursor.chunk(), table).entries.iter().skip(cursor.index());
+            if let Some(skipped) = rest.map(Option::is_some).position(|is_there| is_there) {
+                self.cursor.0 += skipped as u64;
+                return Some(self.cursor);
+            }
+            self.cursor = Number((cursor.chunk() + 1) * CHUNK_LEN);
+        }
+        None
+    }
+
+    /// Takes the oldest entry that is waiting. It stays until it is removed or put back.
+    pub fn take(&mut self, table: &Table) -> Option<Number> {
+        let number = self.first(table)?;
+        if self.returned.pop_first().is_none() {
+            self.cursor.0 += 1;
+        }
+        let cost = self.get(number, table).cost();
+        self.waiting.subtract(cost);
+        Some(number)
+    }
+
+    pub fn put_back(&mut self, number: Number, table: &Table) {
+        let cost = self.get(number, table).cost();
+        self.waiting.add(cost);
+        self.returned.insert(number);
+    }
+
+    pub fn get(&mut self, number: Number, table: &Table) -> &Entry {
+        let entry = &self.chunk(number.chunk(), table).entries[number.index()];
+        entry.as_ref().expect("only an entry that is there is asked for")
+    }
+
+    pub fn edit(&mut self, number: Number, table: &Table) -> &mut Entry {
+        let chunk = self.chunk(number.chunk(), table);
+        let entry = chunk.entries[number.index()].as_mut().expect("the entry is there");
+        chunk.is_changed |= entry.is_stored();
+        entry
+    }
+
+    /// Lets go of the message of an entry that is taken, and keeps the entry.
+    pub fn drop_body(&mut self, number: Number, table: &Table, spool: &mut Spool) {
+        let entry = self.edit(number, table);
+        let (place, len) = (entry.place(), std::mem::take(&mut entry.len) as usize);
+        entry.body = Body::Received;
+        place.into_iter().for_each(|place| spool.release(place, len));
+        self.all.bytes -= len;
+    }
+
+    /// Removes an entry that is taken.
+    pub fn remove(&mut self, number: Number, table: &Table, spool: &mut Spool) {
+        let chunk = self.chunk(number.chunk(), table);
+        let entry = chunk.entries[number.index()].take().expect("the entry is there");
+        chunk.is_changed |= entry.is_stored();
+        self.all.subtract(entry.cost());
+        entry.place().into_iter().for_each(|place| spool.release(place, entry.len as usize));
+    }
+
+    /// Lends a chunk's entries, for their places to be changed.
+    pub fn take_chunk(&mut self, number: u64, table: &Table) -> Vec<Option<Entry>> {
+        std::mem::take(&mut self.chunk(number, table).entries)
+    }
+
+    /// Returns the chunk's anchor as it was and as it is.
+    pub fn put_chunk(
+        &mut self,
+        number: u64,
+        entries: Vec<Option<Entry>>,
+    ) -> (Option<Place>, Option<Place>) {
+        let index = self.unpacked.partition_point(|chunk| chunk.number < number);
+        let (chunk, anchor) = (&mut self.unpacked[index], earliest_place(&entries));
+        (chunk.entries, chunk.is_changed) = (entries, true);
+        (std::mem::replace(&mut chunk.anchor, anchor), anchor)
+    }
+
+    /// Stages the chunks that have changed.
+    pub fn flush(&mut self, store: &mut Store, spool: &mut Spool) {
+        for number in self.touched.drain(..) {
+            let index = self.unpacked.partition_point(|chunk| chunk.number < number);
+            let (chunk, id) = (&mut self.unpacked[index], (self.id, number));
+            chunk.is_touched = false;
+            if std::mem::take(&mut chunk.is_changed) {
+                let change = match StoredChunk::of(&chunk.entries) {
+                    Some(stored) => Change::put(&id, &stored),
+                    None => Change::delete::<StoredChunk>(&id),
+                };
+                store.change(change, Urgency::Interval);
+                let anchor = earliest_place(&chunk.entries);
+                spool.move_anchor(id, std::mem::replace(&mut chunk.anchor, anchor), anchor);
+            }
+            if chunk.entries.iter().flatten().all(Entry::is_stored) {
+                self.unpacked.remove(index);
+            }
+        }
+        // Most queues are idle most of the time.
+        if self.unpacked.is_empty() {
+            (self.unpacked, self.touched) = Default::default();
+        }
+    }
+}

@@ -1,0 +1,275 @@
+//! Queues: each keeps its messages, in order, until a consumer has finished with them.
+//!
+//! A queue is a [`Backlog`] and an outlet. That of a stored session leads to its one client, and
+//! that of a shared subscription to whichever member has room, on any core.
+//!
+//! Whatever a turn does to queues is in the next commit that starts, together with every other
+//! change to the table that the turn makes.
+
+mod backlog;
+mod chunk;
+mod intake;
+mod lending;
+mod membership;
+mod note;
+mod restore;
+mod shared;
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+pub use backlog::{Backlog, Number};
+use bytes::Bytes;
+pub use chunk::{Body, ChunkId, Entry, Terms};
+use foldhash::fast::FixedState;
+use hashbrown::HashMap;
+pub(super) use intake::Intake;
+pub use lending::{Borrower, Lent};
+pub use note::QueueNote;
+pub(super) use restore::last_places;
+use serde::{Deserialize, Serialize};
+pub use shared::Joining;
+
+use super::routing::Recipient;
+use super::session::Session;
+use super::spool::{Page, Reader};
+use super::{Consumers, Engine};
+use crate::mesh::Slot;
+
+/// The work that all the queues of a core may do in one turn, and that one may do before the next.
+const TURN_BUDGET: usize = 2 << 20;
+const STEP_BUDGET: usize = 128 << 10;
+/// What handling one entry counts for in those, and what it holds in memory until a commit.
+pub(super) const ENTRY_WORK: usize = 128;
+
+/// Names a queue for good. It holds the generation that made it, so none is ever used twice.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct QueueId {
+    pub slot: Slot,
+    generation: u32,
+    serial: u32,
+}
+
+impl QueueId {
+    pub const FIRST: Self = Self { slot: Slot::FIRST, generation: 0, serial: 0 };
+}
+
+#[derive(Debug)]
+pub(super) enum Outlet {
+    Session(Box<Session>),
+    Shared(Box<shared::Shared>),
+    /// It is deleted, and its entries go a few at a time.
+    Closed,
+}
+
+#[derive(Debug)]
+pub(super) struct Queue {
+    pub backlog: Backlog,
+    pub outlet: Outlet,
+    /// The batch that it last read. It is let go at the end of a step, since it may hold much more.
+    page: Option<Arc<Page>>,
+    is_page_awaited: bool,
+    is_ready: bool,
+    is_touched: bool,
+    /// It has dropped messages for want of room, and has not been emptied since.
+    is_overflowing: bool,
+    /// The filters whose publishes every core refuses, while it is full.
+    refused: Box<[Box<str>]>,
+}
+
+impl Queue {
+    fn new(id: QueueId, outlet: Outlet) -> Self {
+        Self {
+            backlog: Backlog::new(id),
+            outlet,
+            page: None,
+            is_page_awaited: false,
+            is_ready: false,
+            is_touched: false,
+            is_overflowing: false,
+            refused: Box::default(),
+        }
+    }
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Queues {
+    by_id: HashMap<QueueId, Queue, FixedState>,
+    made: u32,
+    /// Those that may have something to deliver.
+    ready: VecDeque<QueueId>,
+    /// Those whose backlogs have chunks unpacked, and the memory that their new entries hold.
+    touched: Vec<QueueId>,
+    pub unflushed: usize,
+    /// Messages in all of them.
+    pub messages: usize,
+    packed: Vec<u8>,
+    shared: shared::Directory,
+    memberships: membership::Memberships,
+    notes: note::Notes,
+}
+
+impl Queues {
+    pub fn get(&self, id: QueueId) -> Option<&Queue> {
+        self.by_id.get(&id)
+    }
+
+    /// For a change that leaves the backlog alone.
+    pub fn outlet(&mut self, id: QueueId) -> Option<&mut Outlet> {
+        self.by_id.get_mut(&id).map(|queue| &mut queue.outlet)
+    }
+
+    /// Gets a queue that exists, and has its backlog flushed with the next commit.
+    pub fn touch(&mut self, id: QueueId) -> &mut Queue {
+        let queue = self.by_id.get_mut(&id).expect("a queue outlives all that names it");
+        if !std::mem::replace(&mut queue.is_touched, true) {
+            self.touched.push(id);
+        }
+        queue
+    }
+
+    pub fn backlog(&mut self, id: QueueId) -> &mut Backlog {
+        &mut self.touch(id).backlog
+    }
+
+    pub fn insert(&mut self, id: QueueId, outlet: Outlet) {
+        self.by_id.insert(id, Queue::new(id, outlet));
+    }
+
+    pub fn wake(&mut self, id: QueueId) {
+        if let Some(queue) = self.by_id.get_mut(&id)
+            && !std::mem::replace(&mut queue.is_ready, true)
+        {
+            self.ready.push_back(id);
+        }
+    }
+
+    pub fn has_work(&self) -> bool {
+        !self.ready.is_empty() || self.notes.has_own()
+    }
+
+    pub fn is_flushed(&self) -> bool {
+        self.touched.is_empty()
+    }
+}
+
+/// The message of an entry, as far as it can be had now.
+pub(super) enum Fetched {
+    Packed(Bytes),
+    /// The queue is woken when it is at hand.
+    Later,
+    Lost,
+}
+
+impl Engine {
+    pub(super) fn create_queue(&mut self, slot: Slot, outlet: Outlet) -> QueueId {
+        self.queues.made += 1;
+        let generation = self.store.manifest().generation;
+        let id = QueueId { slot, generation, serial: self.queues.made };
+        self.queues.insert(id, outlet);
+        id
+    }
+
+    /// Its filters must be gone already, and each entry that was taken removed or put back.
+    pub(super) fn close_queue(&mut self, id: QueueId) -> Outlet {
+        self.stop_refusing(id);
+        self.catch_ups.cancel_all(Recipient::Queue(id)..=Recipient::Queue(id));
+        self.pardon(Recipient::Queue(id)..=Recipient::Queue(id));
+        self.queues.wake(id);
+        std::mem::replace(&mut self.queues.touch(id).outlet, Outlet::Closed)
+    }
+
+    /// Removes an entry that is taken.
+    pub(super) fn remove_entry(&mut self, id: QueueId, number: Number) {
+        self.work += ENTRY_WORK;
+        self.queues.messages -= 1;
+        let queue = self.queues.touch(id);
+        queue.backlog.remove(number, self.store.table(), &mut self.spool);
+        queue.is_overflowing &= queue.backlog.waiting.messages > 0;
+        if !queue.refused.is_empty() && queue.backlog.all.bytes <= self.limits.queue / 10 * 9 {
+            self.stop_refusing(id);
+        }
+    }
+
+    pub(super) fn fetch_message(&mut self, id: QueueId, number: Number) -> Fetched {
+        let queue = self.queues.touch(id);
+        let place = match &queue.backlog.get(number, self.store.table()).body {
+            Body::Spooled(place) => *place,
+            Body::InMemory(packed) => return Fetched::Packed(packed.clone()),
+            Body::Received => return Fetched::Lost,
+        };
+        if !queue.page.as_ref().is_some_and(|page| page.covers(place)) {
+            if queue.is_page_awaited {
+                return Fetched::Later;
+            }
+            let page = self.fetch_page(place, Reader::Queue(id));
+            let queue = self.queues.touch(id);
+            (queue.is_page_awaited, queue.page) = (page.is_none(), page);
+        }
+        match &self.queues.touch(id).page {
+            Some(page) => page.message(place).map_or(Fetched::Lost, Fetched::Packed),
+            None => Fetched::Later,
+        }
+    }
+
+    pub(super) fn count_lost_message(&mut self) {
+        self.counters.dropped += 1;
+        tracing::debug!("a queued message was lost to damage, and is passed over");
+    }
+
+    pub(super) fn queue_has_page(&mut self, id: QueueId, page: Arc<Page>) {
+        if let Some(queue) = self.queues.by_id.get_mut(&id) {
+            (queue.page, queue.is_page_awaited) = (Some(page), false);
+            self.queues.wake(id);
+        }
+    }
+
+    pub(super) fn run_queues(&mut self, consumers: &mut impl Consumers) {
+        self.handle_own_queue_notes(consumers);
+        let budget = self.work + TURN_BUDGET;
+        while self.work < budget
+            && let Some(id) = self.queues.ready.pop_front()
+        {
+            let Some(queue) = self.queues.by_id.get_mut(&id) else { continue };
+            queue.is_ready = false;
+            let step = self.work + STEP_BUDGET;
+            self.work += ENTRY_WORK;
+            match queue.outlet {
+                Outlet::Session(_) => self.serve_session(id, step, consumers),
+                Outlet::Shared(_) => self.serve_members(id, step),
+                Outlet::Closed => self.empty_queue(id, step),
+            }
+            self.queues.touch(id).page = None;
+            if self.work >= step {
+                self.queues.wake(id);
+            }
+        }
+        self.handle_own_queue_notes(consumers);
+    }
+
+    fn empty_queue(&mut self, id: QueueId, budget: usize) {
+        while self.work < budget
+            && let Some(number) = self.queues.backlog(id).take(self.store.table())
+        {
+            self.remove_entry(id, number);
+        }
+    }
+
+    /// Stages all that has changed. While a commit is in flight that can wait, and so gathers.
+    pub(super) fn flush_queues(&mut self) {
+        if self.store.is_committing() {
+            return;
+        }
+        for id in self.queues.touched.drain(..) {
+            let queue = self.queues.by_id.get_mut(&id).expect("it is removed only here");
+            queue.is_touched = false;
+            queue.backlog.flush(&mut self.store, &mut self.spool);
+            if matches!(queue.outlet, Outlet::Closed) && queue.backlog.all.messages == 0 {
+                self.queues.by_id.remove(&id);
+            }
+        }
+        self.queues.unflushed = 0;
+        self.marks.flush(&mut self.store);
+        self.spool.flush(&mut self.store);
+    }
+}

@@ -1,0 +1,95 @@
+//! A connection takes a client id, and with it a session: a new one, or the one that is stored.
+
+use std::rc::Rc;
+
+use super::Session;
+use super::feeds::Feed;
+use crate::engine::deferred::Deferred;
+use crate::engine::queue::{Outlet, QueueId};
+use crate::engine::{Caller, ConnectionId, Engine, Event, Life, Opened, Opening, Reply, Resumed};
+use crate::mesh::Slot;
+
+impl Engine {
+    pub(in crate::engine) fn open_session(&mut self, caller: Caller, opening: Opening) {
+        let old = self.sessions.holders.insert(opening.client[..].into(), caller.connection);
+        self.events.extend(old.map(Event::TakenOver));
+        self.sessions.opening.push_back((caller, opening));
+    }
+
+    /// Goes on with the oldest opening. The events before it must have been dealt with.
+    pub(in crate::engine) fn finish_opening(&mut self) {
+        let Some((caller, opening)) = self.sessions.opening.pop_front() else { return };
+        let Opening { client, is_clean, life, will, window } = opening;
+        if self.sessions.holder(&client) != Some(caller.connection) {
+            return;
+        }
+        let mut stored = self.sessions.by_client.get(&client[..]).copied();
+        // Its timer may not have been looked at yet.
+        stored.into_iter().for_each(|id| self.run_session_timers(id));
+        stored.take_if(|id| self.session(*id).is_none());
+        if let Some(id) = stored.take_if(|_| is_clean) {
+            self.end_session(id);
+        }
+        let id = match stored {
+            Some(id) => id,
+            None if life == Life::Seconds(0) => {
+                let reply = Reply::Opened(Opened::Passing);
+                // The end of the id's last session must be synced first, and its will be out.
+                return match self.sessions.ended.contains_key(&client[..]) {
+                    true => self.after_commit(Deferred::Reply(caller, reply)),
+                    false => self.reply(caller, reply),
+                };
+            }
+            None if self.sessions.by_client.len() * self.placement.cores()
+                >= self.limits.sessions =>
+            {
+                return self.reply(caller, Reply::Opened(Opened::TooMany));
+            }
+            None => {
+                let client = Rc::<str>::from(client);
+                let outlet = Outlet::Session(Session::new(client.clone()));
+                let id = self.create_queue(Slot::of_name(&client), outlet);
+                self.sessions.by_client.insert(client, id);
+                id
+            }
+        };
+        self.sessions.by_connection.insert(caller.connection, id);
+        self.begin_stay(id, life, will);
+        self.session(id).expect("it was found or made").window.width = window;
+        self.after_commit(Deferred::Attach(id, caller, stored.is_some()));
+    }
+
+    pub(in crate::engine) fn attach(&mut self, id: QueueId, caller: Caller, is_present: bool) {
+        if self.sessions.stored(caller.connection) != Some(id) {
+            return;
+        }
+        let session = self.session(id).expect("a session lasts while it has a connection");
+        session.attached = Some(caller.connection);
+        let member = session.subscriber().zip(Some(session.window.width));
+        let received = session.window.resume();
+        let mut kept = Vec::new();
+        for (feed, terms) in self.feeds(id).collect::<Vec<_>>() {
+            match feed {
+                Feed::Topic(_) => {}
+                Feed::Shared(group) => self.rejoin(id, group, terms.grant, member),
+                Feed::Kept(name) => kept.push((name, terms.grant, terms.state)),
+            }
+        }
+        self.spare_publishers(id);
+        self.queues.wake(id);
+        let resumed = Resumed { is_present, unreleased: self.unreleased(id), received, kept };
+        self.reply(caller, Reply::Opened(Opened::Stored(Box::new(resumed))));
+    }
+
+    pub(in crate::engine) fn release_session(&mut self, connection: ConnectionId, client: &str) {
+        if self.sessions.holder(client) == Some(connection) {
+            self.sessions.holders.remove(client);
+        }
+        if let Some(id) = self.sessions.by_connection.remove(&connection) {
+            let session = self.session(id).expect("a session lasts while it has a connection");
+            session.attached = None;
+            session.window.pause();
+            self.end_stay(id);
+        }
+    }
+}

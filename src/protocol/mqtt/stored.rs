@@ -1,0 +1,69 @@
+//! A connection's part in a stored session: the acknowledgements that the engine must sync.
+
+use super::Session;
+use super::window::id_of;
+use crate::codec::mqtt::{Ack, AckKind, PacketId, ReasonCode};
+use crate::engine::{Acknowledgement, Request, Resumed, SessionRequest, Tag, Token};
+use crate::protocol::Context;
+
+/// For a request whose answer nothing waits for.
+pub(super) const UNAWAITED: Token = Token(u32::MAX as u64);
+
+pub(super) fn tell(request: SessionRequest, cx: &mut Context<'_>) {
+    cx.requests.push((UNAWAITED, Request::Session(request)));
+}
+
+impl Session {
+    /// Follows CONNACK.
+    pub(super) fn resume(&mut self, resumed: Resumed, cx: &mut Context<'_>) {
+        (self.is_stored, self.will) = (true, None);
+        self.outbound.reserve_tags();
+        self.inbound.resume(resumed.unreleased.into_iter().filter_map(PacketId::new));
+        // MQTT-4.4.0-1
+        resumed.received.into_iter().for_each(|tag| self.released(tag, true, cx));
+        for (filter, grant, state) in resumed.kept {
+            self.resume_stream(filter, grant, &state, cx);
+        }
+    }
+
+    /// A PUBACK, PUBREC or PUBCOMP.
+    #[inline]
+    pub(super) fn take_ack(&mut self, kind: AckKind, ack: &Ack<'_>, cx: &mut Context<'_>) {
+        let Some(tag) = self.outbound.tag_of(ack.packet_id) else {
+            return match kind {
+                AckKind::PubRec => self.outbound.received(ack, &mut cx.out),
+                AckKind::PubComp => self.outbound.completed(ack),
+                _ => self.outbound.acknowledged(ack),
+            };
+        };
+        let acknowledgement = match kind {
+            AckKind::PubRec if ack.reason.is_error() => Acknowledgement::Refused,
+            AckKind::PubRec => Acknowledgement::Received,
+            AckKind::PubComp => Acknowledgement::Completed,
+            _ => Acknowledgement::Taken,
+        };
+        self.outbound.tag_answered(tag, acknowledgement != Acknowledgement::Received);
+        tell(SessionRequest::Acknowledge(tag, acknowledgement), cx);
+    }
+
+    pub(super) fn released(&self, tag: Tag, is_known: bool, cx: &mut Context<'_>) {
+        AckKind::PubRel.encode(id_of(tag), reason(is_known), self.version, cx.out.bytes());
+    }
+
+    pub(super) fn take_pubrel(&mut self, id: PacketId, cx: &mut Context<'_>) {
+        match self.inbound.release(id) {
+            true if self.is_stored => tell(SessionRequest::Release(id.get()), cx),
+            is_known => AckKind::PubComp.encode(id, reason(is_known), self.version, cx.out.bytes()),
+        }
+    }
+
+    pub(super) fn forgotten(&self, id: u16, cx: &mut Context<'_>) {
+        if let Some(id) = PacketId::new(id) {
+            AckKind::PubComp.encode(id, ReasonCode::Success, self.version, cx.out.bytes());
+        }
+    }
+}
+
+pub(super) fn reason(is_known: bool) -> ReasonCode {
+    if is_known { ReasonCode::Success } else { ReasonCode::PacketIdentifierNotFound }
+}
