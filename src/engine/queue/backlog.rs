@@ -7,7 +7,7 @@ use std::collections::{BTreeSet, VecDeque};
 
 use super::QueueId;
 use super::chunk::{Body, CHUNK_LEN, Entry, StoredChunk};
-use crate::engine::spool::{Place, Spool};
+use crate::engine::spool::{Anchors, Spool};
 use crate::log::{Change, Store, Table, Urgency};
 
 /// An entry's place in its queue.
@@ -29,14 +29,29 @@ struct Chunk {
     number: u64,
     entries: Vec<Option<Entry>>,
     /// As the spool knows it.
-    anchor: Option<Place>,
+    anchors: Anchors,
     is_touched: bool,
     /// It differs from what the table has.
     is_changed: bool,
 }
 
-fn earliest_place(entries: &[Option<Entry>]) -> Option<Place> {
-    entries.iter().flatten().filter_map(Entry::place).min()
+impl Chunk {
+    fn reanchor(&mut self, queue: QueueId, spool: &mut Spool) {
+        let old = std::mem::replace(&mut self.anchors, anchors_of(self.entries.iter().flatten()));
+        spool.move_anchors((queue, self.number), &old, &self.anchors);
+    }
+}
+
+/// For each spool that the entries point into, their earliest place in it.
+pub fn anchors_of<'a>(entries: impl IntoIterator<Item = &'a Entry>) -> Anchors {
+    let mut anchors = Anchors::new();
+    for place in entries.into_iter().filter_map(Entry::place) {
+        match anchors.iter_mut().find(|anchor| anchor.spool == place.spool) {
+            Some(anchor) => *anchor = place.min(*anchor),
+            None => anchors.push(place),
+        }
+    }
+    anchors
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -109,8 +124,8 @@ impl Backlog {
         if found.is_err() {
             let stored = table.get::<StoredChunk>(&(self.id, number));
             let entries = stored.map(StoredChunk::entries).unwrap_or_default();
-            let anchor = earliest_place(&entries);
-            let chunk = Chunk { number, entries, anchor, is_touched: false, is_changed: false };
+            let anchors = anchors_of(entries.iter().flatten());
+            let chunk = Chunk { number, entries, anchors, is_touched: false, is_changed: false };
             self.unpacked.insert(index, chunk);
         }
         let chunk = &mut self.unpacked[index];
@@ -201,16 +216,11 @@ impl Backlog {
         std::mem::take(&mut self.chunk(number, table).entries)
     }
 
-    /// Returns the chunk's anchor as it was and as it is.
-    pub fn put_chunk(
-        &mut self,
-        number: u64,
-        entries: Vec<Option<Entry>>,
-    ) -> (Option<Place>, Option<Place>) {
+    pub fn put_chunk(&mut self, number: u64, entries: Vec<Option<Entry>>, spool: &mut Spool) {
         let index = self.unpacked.partition_point(|chunk| chunk.number < number);
-        let (chunk, anchor) = (&mut self.unpacked[index], earliest_place(&entries));
+        let chunk = &mut self.unpacked[index];
         (chunk.entries, chunk.is_changed) = (entries, true);
-        (std::mem::replace(&mut chunk.anchor, anchor), anchor)
+        chunk.reanchor(self.id, spool);
     }
 
     /// Stages the chunks that have changed.
@@ -225,8 +235,7 @@ impl Backlog {
                     None => Change::delete::<StoredChunk>(&id),
                 };
                 store.change(change, Urgency::Interval);
-                let anchor = earliest_place(&chunk.entries);
-                spool.move_anchor(id, std::mem::replace(&mut chunk.anchor, anchor), anchor);
+                chunk.reanchor(self.id, spool);
             }
             if chunk.entries.iter().flatten().all(Entry::is_stored) {
                 self.unpacked.remove(index);

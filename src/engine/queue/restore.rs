@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use super::backlog::anchors_of;
 use super::chunk::StoredChunk;
 use super::{Entry, Outlet, Queue};
 use crate::engine::Engine;
@@ -47,8 +48,11 @@ impl Engine {
             let queue =
                 self.queues.by_id.entry(id).or_insert_with(|| Queue::new(id, Outlet::Closed));
             let entries = queue.backlog.restore(number, stored);
-            let anchor = entries.iter().filter_map(|(_, entry)| entry.place()).min();
-            self.spool.move_anchor(chunk, None, anchor);
+            self.spool.move_anchors(
+                chunk,
+                &[],
+                &anchors_of(entries.iter().map(|(_, entry)| entry)),
+            );
             self.queues.messages += entries.len();
             for (number, entry @ Entry { len, tag, .. }) in &entries {
                 if let Some(place) = entry.place() {

@@ -114,7 +114,7 @@ impl Engine {
     }
 
     /// Points a chunk's entries that lie in `page` at copies.
-    fn move_survivors(&mut self, chunk @ (id, number): ChunkId, page: &Page) {
+    fn move_survivors(&mut self, (id, number): ChunkId, page: &Page) {
         self.work += CHUNK_COST;
         let (spool, store) = (&mut self.spool, &mut self.store);
         let backlog = self.queues.backlog(id);
@@ -139,8 +139,7 @@ impl Engine {
             spool.count_user(copy, len, false);
             spool.forget_user(std::mem::replace(place, copy), len);
         }
-        let (from, to) = backlog.put_chunk(number, entries);
-        spool.move_anchor(chunk, from, to);
+        backlog.put_chunk(number, entries, spool);
     }
 
     pub(in crate::engine) fn announce_leaving_retired_spools(&mut self) {

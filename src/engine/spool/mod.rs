@@ -39,6 +39,9 @@ pub struct Place {
     pub offset: Offset,
 }
 
+/// The earliest place in each spool that one chunk points to.
+pub type Anchors = smallvec::SmallVec<[Place; 1]>;
+
 impl Place {
     pub(super) fn log(self) -> LogId {
         log_of(self.spool)
@@ -66,7 +69,7 @@ pub(super) struct Spool {
     live: u64,
     /// For a message that several point to, how many beside the first.
     further_users: HashMap<Offset, u32, FixedState>,
-    /// The earliest place that each stored chunk points to.
+    /// Those of every stored chunk.
     anchors: BTreeSet<(Place, ChunkId)>,
     reads: read::Reads,
     cleaner: cleaning::Cleaner,
@@ -159,10 +162,10 @@ impl Spool {
         false
     }
 
-    pub fn move_anchor(&mut self, chunk: ChunkId, from: Option<Place>, to: Option<Place>) {
+    pub fn move_anchors(&mut self, chunk: ChunkId, from: &[Place], to: &[Place]) {
         if from != to {
-            from.map(|place| self.anchors.remove(&(place, chunk)));
-            self.anchors.extend(to.map(|place| (place, chunk)));
+            from.iter().for_each(|place| drop(self.anchors.remove(&(*place, chunk))));
+            self.anchors.extend(to.iter().map(|place| (*place, chunk)));
         }
     }
 
