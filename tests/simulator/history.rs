@@ -63,6 +63,11 @@ pub struct Inbox {
 pub struct History {
     /// A segment has been damaged on purpose, so its partition may refuse all use.
     pub has_rot: bool,
+    /// The disk may fill or fail, so messages may be refused.
+    pub may_refuse: bool,
+    pub crashes: u32,
+    /// Messages that may have been refused unheard, and then taken after later ones.
+    overtaken: BTreeSet<Id>,
     senders: Vec<(Route, Vec<Sent>)>,
     keys: BTreeMap<Id, Keyed>,
     moment: u64,
@@ -100,6 +105,10 @@ impl History {
         let id = Id { sender, number: sent.len() as u32 };
         sent.push(Sent { len, fate: Fate::Unknown, moment: self.moment, may_be_lost: false });
         (id, payload(id, len))
+    }
+
+    pub fn send_again(&mut self, id: Id) {
+        self.overtaken.extend(self.may_refuse.then_some(id));
     }
 
     pub fn set_key(&mut self, id: Id, keyed: Keyed) {
@@ -177,16 +186,29 @@ impl History {
     pub fn see_live(&mut self, inbox: &mut Inbox, bytes: &[u8]) {
         let id = self.see(bytes);
         assert!(self.senders[id.sender as usize].0.is_live, "{id:?} strayed to a subscriber");
-        if let Some(last) = inbox.last.insert(id.sender, id.number) {
-            assert!(id.number > last, "a subscriber got {id:?} again, or after number {last}");
+        self.see_kept(inbox, id, true);
+    }
+
+    /// A subscription has got a message for the first time.
+    pub fn see_kept(&mut self, inbox: &mut Inbox, id: Id, is_ordered: bool) {
+        assert!(inbox.received.insert(id), "a subscriber got {id:?} again");
+        if is_ordered
+            && !self.overtaken.contains(&id)
+            && let Some(last) = inbox.last.insert(id.sender, id.number)
+        {
+            assert!(id.number > last, "a subscriber got {id:?} after number {last}");
             self.skipped.extend((last + 1..id.number).map(|number| Id { number, ..id }));
         }
-        inbox.received.insert(id);
     }
 
     /// An acknowledged message, sent since the subscription was answered, that it has yet to get.
     pub fn awaited_by(&self, inbox: &Inbox) -> Option<Id> {
-        let due = self.all().filter(|(_, route, sent)| {
+        self.awaited_from(inbox, None)
+    }
+
+    pub fn awaited_from(&self, inbox: &Inbox, sender: Option<u32>) -> Option<Id> {
+        let sent = self.all().filter(|(id, ..)| sender.is_none_or(|sender| sender == id.sender));
+        let due = sent.filter(|(_, route, sent)| {
             route.is_live && sent.fate == Fate::Acknowledged && sent.moment > inbox.since
         });
         due.map(|(id, ..)| id).find(|id| !inbox.received.contains(id))
@@ -200,7 +222,7 @@ impl History {
     pub fn judge(&self, readings: &BTreeMap<Partition, Reading>, trimmed: &str, compacted: &str) {
         for (partition, records) in &self.records {
             let mut last = BTreeMap::new();
-            for (offset, id) in records {
+            for (offset, id) in records.iter().filter(|(_, id)| !self.overtaken.contains(id)) {
                 let before = last.insert(id.sender, id.number);
                 assert!(
                     before < Some(id.number),
@@ -249,7 +271,10 @@ impl History {
                 assert_eq!(missing, None, "{id:?} is {:?}, and a stream lacks it", sent.fate);
             }
         }
-        let skipped = self.skipped.iter().find(|id| self.sent(**id).fate == Fate::Acknowledged);
+        let skipped = self
+            .skipped
+            .difference(&self.overtaken)
+            .find(|id| self.sent(**id).fate == Fate::Acknowledged);
         assert_eq!(skipped, None, "a connected subscriber missed an acknowledged message");
     }
 

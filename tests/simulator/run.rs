@@ -11,7 +11,7 @@ use tercet::unstable::mesh::Core;
 use tercet::unstable::shard::{Command, Settings};
 use tercet::unstable::time::Instant;
 
-use crate::clients::{Behaviour, Client, Scene, amqp, kafka, mqtt, retained};
+use crate::clients::{Behaviour, Client, Scene, amqp, kafka, mqtt, retained, session};
 use crate::history::{History, Partition, Route};
 use crate::world::{self, World};
 
@@ -76,6 +76,7 @@ pub fn run(seed: u64) -> Report {
     let mut run = Run::new(seed);
     run.create_streams();
     run.add_clients();
+    run.add_sessions();
     for _ in 0..ROUNDS {
         if run.world.random.u8(..12) == 0 {
             run.inject();
@@ -127,9 +128,11 @@ impl Run {
         ];
         let mut faults: Vec<_> = all.into_iter().filter(|_| random.u8(..3) > 0).collect();
         faults.extend((random.u8(..8) == 0).then_some(Rot));
+        let mut history = History::default();
+        history.may_refuse = faults.iter().any(|fault| matches!(fault, FillDisk | FailDisk | Rot));
         Self {
             world,
-            history: History::default(),
+            history,
             clients: Vec::new(),
             partitions: Vec::new(),
             faults,
@@ -243,6 +246,36 @@ impl Run {
         clients.push(Box::new(Client::new(kafka::Reader::new(self.partitions.clone(), true))));
     }
 
+    fn add_sessions(&mut self) {
+        use Qos::{AtLeastOnce, ExactlyOnce};
+        use session::{Consumer, Habit::*, Ledger};
+        let (random, clients) = (&mut self.world.random, &mut self.clients);
+        let senders = [0, 1].map(|number| {
+            let sender = self.history.new_sender(PRODUCED);
+            let (name, topic) = (format!("device{number}"), format!("live/events/d{number}"));
+            clients.push(Box::new(Client::new(session::Publisher::new(name, topic, sender))));
+            sender
+        });
+        let subscriptions: [(_, _, &[_], _); 7] = [
+            ("live/#", AtLeastOnce, &[Stored], None),
+            ("live/#", ExactlyOnce, &[Stored], None),
+            ("live/#", ExactlyOnce, &[Forgetful], None),
+            ("live/events/d0", ExactlyOnce, &[Dormant], Some(senders[0])),
+            ("$share/once/live/#", ExactlyOnce, &[Stored, Stored, Stored], None),
+            ("$share/least/live/#", AtLeastOnce, &[Stored, Passing, Passing], None),
+            ("$share/most/live/#", ExactlyOnce, &[Stored, Passing], None),
+        ];
+        for (number, (filter, qos, habits, sender)) in subscriptions.into_iter().enumerate() {
+            let (ledger, is_used) = (Ledger::new(sender), random.u8(..5) < 2);
+            for (member, habit) in habits.iter().enumerate().filter(|_| is_used) {
+                let name = format!("consumer{number}-{member}-{}", random.u8(..));
+                let window = 1 << random.u32(2..8);
+                let consumer = Consumer::new(name, (filter, qos), *habit, window, ledger.clone());
+                clients.push(Box::new(Client::new(consumer)));
+            }
+        }
+    }
+
     /// Lets the clients act, and then the broker for up to `longest`.
     fn round(&mut self, longest: Duration) {
         self.ensure_serving();
@@ -308,6 +341,7 @@ impl Run {
             Fault::CutPower => self.world.cut_power(),
             _ => self.world.kill(),
         }
+        self.history.crashes += 1;
         self.history.excuse_unread(LAZY);
     }
 

@@ -164,7 +164,9 @@ impl Spool {
 
     pub fn move_anchors(&mut self, chunk: ChunkId, from: &[Place], to: &[Place]) {
         if from != to {
-            from.iter().for_each(|place| drop(self.anchors.remove(&(*place, chunk))));
+            for place in from {
+                self.anchors.remove(&(*place, chunk));
+            }
             self.anchors.extend(to.iter().map(|place| (*place, chunk)));
         }
     }

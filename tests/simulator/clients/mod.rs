@@ -4,6 +4,7 @@ pub mod amqp;
 pub mod kafka;
 pub mod mqtt;
 pub mod retained;
+pub mod session;
 
 use std::time::Duration;
 
