@@ -2,7 +2,7 @@
 
 import pytest
 
-from clients.device import TERCET, Device, Publish
+from clients.device import PAHO, TERCET, Device, Publish
 from mosquitto import Mosquitto
 
 
@@ -19,3 +19,14 @@ def test_each_message_names_its_subscription_and_its_topic(server, own):
     for topic in "abcabcaab":
         device.publish(Publish(topic, "x"))
         assert device.receive() == Publish(topic, "x", identifiers=identifiers[topic])
+
+
+def test_a_delayed_will_comes_after_one_that_has_no_delay(server, own):
+    watcher = own(Device(PAHO, server, 5, "watcher"))
+    watcher.subscribe("wills")
+    delayed = Publish("wills", "delayed", content_type="text/plain")
+    first = own(Device(TERCET, server, 5, "first", durable=True, will=delayed, will_delay=3))
+    second = own(Device(TERCET, server, 5, "second", will=Publish("wills", "prompt")))
+    first.kill()
+    second.kill()
+    assert [watcher.receive(), watcher.receive()] == [Publish("wills", "prompt"), delayed]

@@ -121,3 +121,25 @@ def test_properties_and_aliases_pass_from_pub_to_sub(tools):
     # After the first message it sends only the alias.
     tools.run("pub", "-t a -q 1 -m x --repeat 3 -D publish " + " -D publish ".join(properties))
     assert [subscriber.receive() for _ in range(3)] == ["a text/plain r c 1 k:v 7"] * 3
+
+
+def test_a_durable_session_is_resumed_after_kill_9(broker, tools):
+    tools.run("sub", "-c -i device -t a -q 2 -E")
+    for qos in (1, 2):
+        tools.run("pub", f"-t a -q {qos} -m kept")
+    broker.kill_and_restart()
+    assert tools.run("sub", "-c -i device -t other -C 2 -F %q:%t:%p") == ["1:a:kept", "2:a:kept"]
+
+
+def test_the_members_of_a_shared_subscription_take_turns(tools):
+    members = [tools.subscribe("-t $share/workers/jobs -q 1", layout="%p") for _ in range(2)]
+    for job in range(6):
+        tools.run("pub", f"-t jobs -q 1 -m {job}")
+    assert sorted(member.receive() for member in members for _ in range(3)) == list("012345")
+
+
+@ONLY_MQTT_5
+def test_sys_topics_have_mosquittos_names(tools):
+    for name in ("version", "uptime", "clients/connected", "messages/received"):
+        [value] = tools.run("sub", f"-t $SYS/broker/{name} -C 1")
+        assert value

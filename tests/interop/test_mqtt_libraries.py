@@ -1,11 +1,12 @@
 """The same scenarios for each MQTT client library. The other party is always Paho, in MQTT 5."""
 
 from dataclasses import replace
+from queue import Queue
 
 import pytest
 
 from clients import TIMEOUT
-from clients.device import HIVEMQ, LIBRARIES, PAHO, TERCET, Device, Publish
+from clients.device import HIVEMQ, LIBRARIES, MQTT_JS, PAHO, TERCET, Device, Publish
 from meter import Meter
 
 ONLY_MQTT_5 = pytest.mark.parametrize("version", [5], ids=["v5"])
@@ -116,3 +117,60 @@ def test_topic_aliases_save_bytes_both_ways(broker, own, library, version, peer)
     assert meter.counts["down"] < 5000
     # Tercet's own client sets no aliases.
     assert meter.counts["up"] < 5000 or library == TERCET
+
+
+def test_a_durable_session_is_resumed_after_kill_9(broker, own, connect):
+    def publish(*messages):
+        sender = own(Device(PAHO, broker.mqtt, 5, "peer"))
+        sender.publish(*messages)
+        sender.close()
+
+    device = connect(durable=True)
+    assert not device.session_present
+    device.subscribe("orders/#")
+    device.close()
+    queued = [Publish(f"orders/{n}", PAYLOADS[n % 3], qos=1 + n // 6) for n in range(12)]
+    publish(*queued[:9])
+    broker.cores = 1
+    broker.kill_and_restart()
+    publish(*queued[9:])
+
+    device = connect(durable=True)
+    assert device.session_present
+    assert [device.receive() for _ in queued] == queued
+    publish(Publish("orders/live", "last"))
+    assert device.receive() == Publish("orders/live", "last")
+    device.close()
+    assert not connect().session_present
+
+
+def test_the_members_of_a_shared_subscription_split_its_messages(connect, peer):
+    inbox = Queue()
+    for name in ("first", "second"):
+        connect(name, inbox=inbox).subscribe("$share/workers/jobs/#")
+    jobs = [Publish(f"jobs/{n:02}", "work", qos=n % 3) for n in range(30)]
+    peer.publish(*jobs)
+    workers, received = zip(*(inbox.get(timeout=TIMEOUT) for _ in jobs), strict=True)
+    assert sorted(received, key=lambda job: job.topic) == jobs
+    assert min(workers.count("first"), workers.count("second")) >= 10
+
+
+@pytest.mark.parametrize("library", [PAHO, MQTT_JS, TERCET], ids=lambda library: library.name)
+def test_qos_2_is_exactly_once_for_clients_that_reconnect_through_kill_9(broker, connect):
+    """These are the libraries that reconnect by default."""
+    sender, receiver = connect("sender", durable=True), connect("receiver", durable=True)
+    receiver.subscribe("meter")
+    readings = [Publish("meter", str(number), qos=2) for number in range(600)]
+    for reading in readings:
+        sender.begin_publish(reading)
+    received = [receiver.receive() for _ in range(20)]
+    broker.kill_and_restart(same_mqtt_port=True)
+
+    resumed = {"event": "connected", "session_present": True}
+    assert receiver.next_event() == resumed
+    events = [sender.next_event() for _ in range(len(readings) + 1)]
+    assert [event for event in events if event != {"event": "done"}] == [resumed]
+    sender.begin_publish(Publish("meter", "last", qos=2))
+    while (reading := receiver.receive()).payload != "last":
+        received.append(reading)
+    assert sorted(received, key=lambda reading: int(reading.payload)) == readings

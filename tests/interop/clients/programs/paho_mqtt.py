@@ -10,6 +10,7 @@ from paho.mqtt.packettypes import PacketTypes
 from paho.mqtt.properties import Properties
 from paho.mqtt.reasoncodes import ReasonCode
 
+PACKET_ID_NOT_FOUND = 0x92
 NAMES = {
     "content_type": "ContentType",
     "response_topic": "ResponseTopic",
@@ -27,7 +28,9 @@ def report(event: str, **fields: object) -> None:
 
 
 def report_reply(event: str, code: ReasonCode, **fields: object) -> None:
-    report(f"refused: {code}" if code.is_failure else event, **fields)
+    # A PUBREL that is repeated after a reconnect may find its exchange finished.
+    is_refusal = code.is_failure and code.value != PACKET_ID_NOT_FOUND
+    report(f"refused: {code}" if is_refusal else event, **fields)
 
 
 def report_message(message: MQTTMessage) -> None:
