@@ -29,12 +29,22 @@ def resident_mib(pid: int) -> float:
     return pages * os.sysconf("SC_PAGE_SIZE") / 2**20
 
 
+def peak_mib(pid: int) -> float:
+    status = Path(f"/proc/{pid}/status").read_text()
+    return int(status.partition("VmHWM:")[2].split()[0]) / 1024
+
+
+def disk_read_mib(pid: int) -> float:
+    return int(Path(f"/proc/{pid}/io").read_text().partition("read_bytes:")[2].split()[0]) / 2**20
+
+
 class Tercet:
     """A broker with one shard and its default settings."""
 
-    def __init__(self, data_dir: Path) -> None:
+    def __init__(self, data_dir: Path, binary: Path = RELEASE / "tercet") -> None:
+        self.binary = binary
         self.log = data_dir.with_suffix(".log")
-        command = on(BROKER_CPU, RELEASE / "tercet", "serve", f"--data-dir={data_dir}")
+        command = on(BROKER_CPU, binary, "serve", f"--data-dir={data_dir}")
         command += [f"--{name}=0" for name in ("mqtt", "kafka", "amqp", "http")]
         began = time.monotonic()
         with self.log.open("w") as log:
@@ -50,15 +60,15 @@ class Tercet:
         return f"{protocol}://{self.addresses[protocol]}"
 
     def create_stream(self, name: str, *configs: str) -> None:
-        command = [RELEASE / "tercet", "stream", "create", name, "--http", self.addresses["http"]]
+        command = [self.binary, "stream", "create", name, "--http", self.addresses["http"]]
         command += [f"--config={config}" for config in configs]
         subprocess.run(list(map(str, command)), check=True, stdout=subprocess.DEVNULL)
 
 
 @contextmanager
-def tercet(data_dir: Path) -> Iterator[Tercet]:
+def tercet(data_dir: Path, binary: Path = RELEASE / "tercet") -> Iterator[Tercet]:
     """Ends with `kill -9`."""
-    broker = Tercet(data_dir)
+    broker = Tercet(data_dir, binary)
     try:
         yield broker
     finally:
