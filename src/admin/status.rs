@@ -31,10 +31,16 @@ pub(super) async fn get(State(shards): State<Shards>) -> Result<Json<Value>, Pro
         "connections": by_protocol(&|core, protocol| core.connections[protocol] as u64),
         "subscriptions": sum(&|core| core.subscriptions as u64),
         "retained": sum(&|core| core.retained as u64),
+        "sessions": {
+            "stored": sum(&|core| core.sessions.0 as u64),
+            "offline": sum(&|core| core.sessions.1 as u64),
+        },
         "messages": {
+            "queued": sum(&|core| core.queued as u64),
             "received": by_protocol(&|core, protocol| core.counters.received[protocol]),
             "delivered": sum(&|core| core.counters.delivered),
             "dropped": sum(&|core| core.counters.dropped),
+            "overflowed": sum(&|core| core.counters.overflowed),
             "refused": sum(&|core| core.counters.refused),
             "fields_omitted": sum(&|core| core.counters.omitted),
         },

@@ -15,7 +15,7 @@ use super::{Failure, logging};
 
 #[derive(clap::Args)]
 pub struct Serve {
-    /// Where streams are stored
+    /// Where streams, sessions and retained messages are stored
     #[arg(long, value_name = "DIR", default_value_os_t = Config::default().data_dir)]
     data_dir: PathBuf,
     /// How many shards to run [default: one for each CPU allowed]

@@ -20,7 +20,8 @@ impl Status {
         if self.api.json {
             return Ok(writeln!(out, "{status:#}")?);
         }
-        let (messages, storage) = (&status["messages"], &status["storage"]);
+        let [messages, sessions, storage] =
+            ["messages", "sessions", "storage"].map(|part| &status[part]);
         let by_protocol = |counts: &Value| {
             format!("{} MQTT, {} Kafka, {} AMQP", counts["mqtt"], counts["kafka"], counts["amqp"])
         };
@@ -35,9 +36,11 @@ impl Status {
             ("connections", by_protocol(&status["connections"])),
             ("subscriptions", status["subscriptions"].to_string()),
             ("retained", status["retained"].to_string()),
+            ("sessions", format!("{} stored, {} offline", sessions["stored"], sessions["offline"])),
+            ("queued", messages["queued"].to_string()),
             ("received", by_protocol(&messages["received"])),
             ("delivered", messages["delivered"].to_string()),
-            ("dropped", messages["dropped"].to_string()),
+            ("dropped", format!("{}, {} overflowed", messages["dropped"], messages["overflowed"])),
             ("refused", messages["refused"].to_string()),
             ("streams", storage["streams"].to_string()),
             (

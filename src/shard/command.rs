@@ -27,6 +27,10 @@ pub struct CoreStatus {
     pub connections: [usize; 3],
     pub subscriptions: usize,
     pub retained: usize,
+    /// Stored sessions, and those of them that have no connection.
+    pub sessions: (usize, usize),
+    /// Messages in backlogs.
+    pub queued: usize,
     pub counters: Counters,
     pub stored_bytes: u64,
     pub is_disk_available: bool,
@@ -41,6 +45,8 @@ impl Server {
                 connections: self.connections.counts(),
                 subscriptions: self.engine.subscriptions(),
                 retained: self.engine.retained_topics(),
+                sessions: self.engine.stored_sessions(),
+                queued: self.engine.queued_messages(),
                 counters: self.counters(),
                 stored_bytes: self.engine.store().stored_bytes(),
                 is_disk_available: self.engine.store().is_available(),
