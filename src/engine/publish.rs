@@ -86,6 +86,10 @@ impl Engine {
         consumers: &mut impl Consumers,
     ) -> Option<Outcome> {
         self.counters.received[origin as usize] += 1;
+        // This core's own disk must take it, wherever it goes from there.
+        if publish.once.is_some() && !self.store.is_available() {
+            return Some(Outcome::Refused(self.refuse(Refusal::DiskUnavailable)));
+        }
         let from = Publisher::Connection(connection);
         self.admit_publish(publish, (client, origin), |engine, mut admitted| {
             let Admitted { delivery, matches, is_durable, .. } = &admitted;

@@ -3,6 +3,7 @@
 mod crashes;
 mod damage;
 mod disk_faults;
+mod spool;
 mod upkeep;
 
 use std::ops::Range;

@@ -42,7 +42,8 @@ struct Member {
     bytes: usize,
     /// It has unsubscribed, and stays only to settle its loans.
     is_leaving: bool,
-    is_in_line: bool,
+    /// Its number in the line, if it is in it.
+    turn: Option<u64>,
 }
 
 impl Member {
@@ -56,7 +57,9 @@ pub(super) struct Members {
     all: BTreeMap<Borrower, Member>,
     leaving: usize,
     /// Those that had room when last seen, in the order that they are served.
-    line: VecDeque<Borrower>,
+    /// The numbers tell a member that has joined again from the one that left.
+    line: VecDeque<(Borrower, u64)>,
+    turns: u64,
 }
 
 impl Members {
@@ -83,7 +86,7 @@ impl Members {
             unacknowledged: 0,
             bytes: 0,
             is_leaving: false,
-            is_in_line: false,
+            turn: None,
         });
         member.grant = grant;
         self.leaving -= usize::from(std::mem::take(&mut member.is_leaving));
@@ -102,26 +105,30 @@ impl Members {
         self.leaving -= usize::from(member.is_leaving);
         // Those that are gone leave the line when they reach its front, which a quiet queue's never do.
         if self.line.len() > 2 * self.all.len() {
-            let mut seen = std::collections::BTreeSet::new();
-            self.line.retain(|waiting| self.all.contains_key(waiting) && seen.insert(*waiting));
+            let all = &self.all;
+            self.line.retain(|(waiting, turn)| {
+                all.get(waiting).is_some_and(|member| member.turn == Some(*turn))
+            });
         }
         Some(member)
     }
 
     fn line_up(&mut self, borrower: Borrower) {
         if let Some(member) = self.all.get_mut(&borrower).filter(|member| member.has_room())
-            && !std::mem::replace(&mut member.is_in_line, true)
+            && member.turn.is_none()
         {
-            self.line.push_back(borrower);
+            self.turns += 1;
+            member.turn = Some(self.turns);
+            self.line.push_back((borrower, self.turns));
         }
     }
 
     /// The member whose turn it is.
     fn next(&mut self) -> Option<Borrower> {
-        while let Some(borrower) = self.line.front() {
-            match self.all.get_mut(borrower) {
-                Some(member) if member.is_in_line && member.has_room() => return Some(*borrower),
-                Some(member) => member.is_in_line = false,
+        while let Some((borrower, turn)) = self.line.front() {
+            match self.all.get_mut(borrower).filter(|member| member.turn == Some(*turn)) {
+                Some(member) if member.has_room() => return Some(*borrower),
+                Some(member) => member.turn = None,
                 None => {}
             }
             self.line.pop_front();
@@ -131,12 +138,12 @@ impl Members {
 
     /// Lends to the member whose turn it is, and returns its grant for this message, and its session.
     fn lend(&mut self, number: Number, cost: usize, qos: Qos) -> (Grant, Option<QueueId>) {
-        let borrower = self.line.pop_front().expect("it is some member's turn");
+        let (borrower, _) = self.line.pop_front().expect("it is some member's turn");
         let member = self.all.get_mut(&borrower).expect("it was just seen");
         let grant = Grant { qos: member.grant.qos.min(qos), ..member.grant };
         member.loans.insert(number, (cost, grant.qos));
         member.unacknowledged += u16::from(grant.qos > Qos::AtMostOnce);
-        (member.bytes, member.is_in_line) = (member.bytes + cost, false);
+        (member.bytes, member.turn) = (member.bytes + cost, None);
         let session = member.session;
         self.line_up(borrower);
         (grant, session)

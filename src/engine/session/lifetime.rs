@@ -103,10 +103,12 @@ impl Engine {
             let span = Duration::from_secs(seconds.into());
             now.instant + span.saturating_sub(Duration::from_millis(away as u64))
         };
-        let end = match stored.life {
-            Life::Seconds(seconds) => Some(after(seconds)),
+        let life = match stored.life {
+            Life::Seconds(seconds) => Some(seconds),
             Life::Unlimited => None,
         };
+        // The limit may have been lowered since the session was stored.
+        let end = life.into_iter().chain(self.limits.session_life).min().map(after);
         self.set_timers(id, Timers { will: stored.will.map(|will| after(will.delay)), end });
     }
 

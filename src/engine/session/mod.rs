@@ -68,6 +68,7 @@ pub(super) struct Sessions {
     by_connection: HashMap<ConnectionId, QueueId, FixedState>,
     /// Each waits until the connection that it takes over is closed.
     opening: VecDeque<(Caller, Opening)>,
+    unsynced: opening::Unsynced,
     timers: BTreeSet<(Instant, QueueId)>,
     /// For each client, how many of its stored sessions have ended and are not yet gone from disk.
     ended: BTreeMap<Rc<str>, usize>,

@@ -1,13 +1,39 @@
 //! A connection takes a client id, and with it a session: a new one, or the one that is stored.
 
+use std::collections::VecDeque;
 use std::rc::Rc;
 
-use super::Session;
 use super::feeds::Feed;
+use super::{Session, Sessions};
 use crate::engine::deferred::Deferred;
 use crate::engine::queue::{Outlet, QueueId};
-use crate::engine::{Caller, ConnectionId, Engine, Event, Life, Opened, Opening, Reply, Resumed};
+use crate::engine::{
+    Caller, ConnectionId, Engine, Event, Life, Opened, Opening, Reply, Resumed, Will,
+};
+use crate::log::{Sequence, Urgency};
 use crate::mesh::Slot;
+
+/// What an opening holds in memory until it is synced, beside its client id and its will.
+const OPENING_COST: usize = 128;
+
+/// The memory that openings hold, by the commit that they wait for. A client can be made to wait, but
+/// can always connect again, so past a limit it must be refused.
+#[derive(Debug, Default)]
+pub(super) struct Unsynced(VecDeque<(Sequence, usize)>);
+
+impl Unsynced {
+    fn add(&mut self, sequence: Sequence, cost: usize) {
+        match self.0.back_mut() {
+            Some((last, bytes)) if *last == sequence => *bytes += cost,
+            _ => self.0.push_back((sequence, cost)),
+        }
+    }
+
+    fn bytes_after(&mut self, committed: Sequence) -> usize {
+        self.0.retain(|(sequence, _)| *sequence > committed);
+        self.0.iter().map(|(_, bytes)| bytes).sum()
+    }
+}
 
 impl Engine {
     pub(in crate::engine) fn open_session(&mut self, caller: Caller, opening: Opening) {
@@ -19,10 +45,12 @@ impl Engine {
     /// Goes on with the oldest opening. The events before it must have been dealt with.
     pub(in crate::engine) fn finish_opening(&mut self) {
         let Some((caller, opening)) = self.sessions.opening.pop_front() else { return };
-        let Opening { client, is_clean, life, will, window } = opening;
-        if self.sessions.holder(&client) != Some(caller.connection) {
+        if self.sessions.holder(&opening.client) != Some(caller.connection) {
             return;
+        } else if !self.admit_opening(&opening) {
+            return self.reply(caller, Reply::Opened(Opened::DiskBehind));
         }
+        let Opening { client, is_clean, life, will, window } = opening;
         let mut stored = self.sessions.by_client.get(&client[..]).copied();
         // Its timer may not have been looked at yet.
         stored.into_iter().for_each(|id| self.run_session_timers(id));
@@ -57,6 +85,23 @@ impl Engine {
         self.begin_stay(id, life, will);
         self.session(id).expect("it was found or made").window.width = window;
         self.after_commit(Deferred::Attach(id, caller, stored.is_some()));
+    }
+
+    /// Counts an opening that will wait for the disk, unless too many do.
+    fn admit_opening(&mut self, Opening { client, life, will, .. }: &Opening) -> bool {
+        let Sessions { by_client, ended, unsynced, .. } = &mut self.sessions;
+        if *life == Life::Seconds(0)
+            && !by_client.contains_key(&client[..])
+            && !ended.contains_key(&client[..])
+        {
+            return true;
+        } else if unsynced.bytes_after(self.store.committed()) > self.limits.unsynced {
+            return false;
+        }
+        let will_len = |will: &Will| will.target.len() + will.native.len() + will.payload.len();
+        let cost = OPENING_COST + client.len() + will.as_ref().map_or(0, will_len);
+        unsynced.add(self.store.next_commit(Urgency::Now), cost);
+        true
     }
 
     pub(in crate::engine) fn attach(&mut self, id: QueueId, caller: Caller, is_present: bool) {

@@ -47,6 +47,8 @@ pub enum Opened {
     Stored(Box<Resumed>),
     /// Stored sessions are at their limit.
     TooMany,
+    /// As many openings wait for the disk as may.
+    DiskBehind,
 }
 
 #[derive(Debug)]

@@ -118,6 +118,7 @@ impl Connection {
             client: opening.client[..].into(),
             greeting: Some(Box::new(greeting)),
             is_stored: false,
+            unsynced_answers: 0,
             window: opening.window,
             is_bridge: connect.bridge,
             asked_to_last: asked_expiry(&connect) > 0,
@@ -138,6 +139,10 @@ impl Connection {
         let resumed = match opened {
             Opened::Passing => None,
             Opened::Stored(resumed) => Some(resumed),
+            Opened::DiskBehind => {
+                let detail = "too many sessions wait for the broker's disk";
+                return Err(Violation::new(ReasonCode::ServerUnavailable, detail));
+            }
             Opened::TooMany => {
                 let detail = "the broker stores as many sessions as it may";
                 return Err(Violation::new(ReasonCode::QuotaExceeded, detail));

@@ -71,6 +71,8 @@ struct Session {
     /// Until CONNACK is sent.
     greeting: Option<Box<Greeting>>,
     is_stored: bool,
+    /// PUBRELs and PUBCOMPs that wait for the stored session's disk.
+    unsynced_answers: u16,
     /// The client's Receive Maximum.
     window: u16,
     /// A Mosquitto bridge, whose subscriptions must not echo what it publishes.
@@ -122,7 +124,10 @@ impl Connection {
             (_, None)
                 if matches!(
                     reason,
-                    ClientIdentifierNotValid | UnsupportedProtocolVersion | QuotaExceeded
+                    ClientIdentifierNotValid
+                        | UnsupportedProtocolVersion
+                        | QuotaExceeded
+                        | ServerUnavailable
                 ) =>
             {
                 ConnAck::new(reason).encode(Version::V311, out)
@@ -162,6 +167,12 @@ impl Connection {
 }
 
 impl Session {
+    /// The keep-alive counts from `since`, unless it counts from later already.
+    #[inline]
+    fn extend_deadline(&mut self, since: Instant) {
+        self.deadline = self.patience.map(|patience| since + patience).max(self.deadline);
+    }
+
     /// `None` if the client has disconnected.
     fn handle_control(
         &mut self,
@@ -289,7 +300,7 @@ impl Protocol for Connection {
 
     fn wants_frames(&self) -> bool {
         self.session.as_ref().is_none_or(|session| {
-            session.greeting.is_none() && session.awaited.is_none() && session.inbound.has_room()
+            !session.waits_for_disk() && session.awaited.is_none() && session.inbound.has_room()
         })
     }
 
@@ -299,15 +310,20 @@ impl Protocol for Connection {
 
     fn reply(&mut self, token: Token, reply: Reply, cx: &mut Context<'_>) -> Result<(), Hangup> {
         let Some(session) = &mut self.session else { return Ok(()) };
+        if session.waits_for_disk() {
+            session.extend_deadline(cx.now.instant);
+        }
         match reply {
             Reply::Opened(opened) => {
                 self.opened(opened, cx).map_err(|violation| self.refuse(violation, cx))
             }
             Reply::Released(tag, is_known) => {
+                session.unsynced_answers -= 1;
                 session.released(tag, is_known, cx);
                 Ok(())
             }
             Reply::Forgotten(id) => {
+                session.unsynced_answers -= 1;
                 session.forgotten(id, cx);
                 Ok(())
             }
@@ -369,10 +385,11 @@ impl Protocol for Connection {
         session.return_receipts(cx);
         session.save_progress_if_due(cx);
         // A client that waits for the broker's disk is not the one that is silent.
-        let is_waiting =
-            session.greeting.is_some() || (session.is_stored && session.awaited.is_some());
-        let since = if is_waiting { cx.now.instant } else { cx.last_heard };
-        session.deadline = session.patience.map(|patience| since + patience);
+        session.extend_deadline(if session.waits_for_disk() {
+            cx.now.instant
+        } else {
+            cx.last_heard
+        });
         if session.deadline.is_some_and(|deadline| deadline <= cx.now.instant) {
             let violation =
                 Violation::new(ReasonCode::KeepAliveTimeout, "nothing came within the keep-alive");

@@ -8,12 +8,22 @@ use crate::protocol::Context;
 
 /// For a request whose answer nothing waits for.
 pub(super) const UNAWAITED: Token = Token(u32::MAX as u64);
+/// With this many answers waiting for the disk, the client is not read.
+const MOST_UNSYNCED_ANSWERS: u16 = 4096;
 
 pub(super) fn tell(request: SessionRequest, cx: &mut Context<'_>) {
     cx.requests.push((UNAWAITED, Request::Session(request)));
 }
 
 impl Session {
+    /// Whether the client goes unread until something is synced.
+    #[inline]
+    pub(super) fn waits_for_disk(&self) -> bool {
+        self.greeting.is_some()
+            || (self.is_stored && self.awaited.is_some())
+            || self.unsynced_answers >= MOST_UNSYNCED_ANSWERS
+    }
+
     /// Follows CONNACK.
     pub(super) fn resume(&mut self, resumed: Resumed, cx: &mut Context<'_>) {
         (self.is_stored, self.will) = (true, None);
@@ -43,6 +53,7 @@ impl Session {
             _ => Acknowledgement::Taken,
         };
         self.outbound.tag_answered(tag, acknowledgement != Acknowledgement::Received);
+        self.unsynced_answers += u16::from(acknowledgement == Acknowledgement::Received);
         tell(SessionRequest::Acknowledge(tag, acknowledgement), cx);
     }
 
@@ -51,9 +62,13 @@ impl Session {
     }
 
     pub(super) fn take_pubrel(&mut self, id: PacketId, cx: &mut Context<'_>) {
-        match self.inbound.release(id) {
-            true if self.is_stored => tell(SessionRequest::Release(id.get()), cx),
-            is_known => AckKind::PubComp.encode(id, reason(is_known), self.version, cx.out.bytes()),
+        let is_known = self.inbound.release(id);
+        // A repeat must not overtake the first, whose id may still be on disk.
+        if self.is_stored && (is_known || self.unsynced_answers > 0) {
+            self.unsynced_answers += 1;
+            tell(SessionRequest::Release(id.get()), cx);
+        } else {
+            AckKind::PubComp.encode(id, reason(is_known), self.version, cx.out.bytes());
         }
     }
 

@@ -1,8 +1,10 @@
 //! MQTT through the wire, on several cores.
 
+mod backlog;
 mod conformance;
 mod connecting;
 mod delivering;
+mod failing_disk;
 mod negotiated;
 mod overload;
 mod retained;

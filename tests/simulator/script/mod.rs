@@ -1,5 +1,7 @@
 //! Wire clients that a scripted test drives step by step.
 
+pub mod amqp;
+pub mod device;
 mod kafka;
 pub mod mqtt;
 pub mod websocket;
