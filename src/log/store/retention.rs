@@ -25,7 +25,10 @@ impl Default for Sweep {
 
 impl Store {
     pub(super) fn sweep_deadline(&self) -> Option<Instant> {
-        (!self.logs.is_empty()).then_some(self.sweep.due)
+        // Every core has a spool, which must not keep it awake while that is all it has and is empty.
+        let is_idle = self.logs.len() <= 1
+            && self.logs.values().all(|log| log.segments.is_empty() && log.tail.is_empty());
+        (!is_idle).then_some(self.sweep.due)
     }
 
     pub(super) fn step_sweep(&mut self) {

@@ -205,3 +205,14 @@ fn a_record_that_is_produced_while_the_spool_is_damaged_is_delivered_after_the_r
     world.start().unwrap();
     assert_eq!(device.drain(world), all(20..40));
 }
+
+#[test]
+fn an_empty_spool_does_not_wake_an_idle_core() {
+    let world = &mut small_world(0, 2);
+    world.settings.sys_interval = Duration::ZERO;
+    world.start().unwrap();
+    world.run_for(A_WHILE);
+    let turns = world.trace;
+    world.run_for(A_WHILE);
+    assert_eq!(world.trace, turns);
+}
