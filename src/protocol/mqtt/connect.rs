@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::inbound::{self, TOPIC_ALIASES};
 use super::outbound::Outbound;
 use super::reasons::Reasons;
-use super::{Connection, Session, Violation};
+use super::{BARE_ANSWER_LEN, Connection, Session, Violation};
 use crate::codec::mqtt::{
     self as codec, ConnAck, Connect, FixedHeader, Properties, Property, ReasonCode, Version,
 };
@@ -99,6 +99,7 @@ impl Connection {
         };
         let life = life(asked_expiry(&connect), cx);
         let greeting = Greeting::new(&connect, assigned.as_deref(), keep_alive, life, cx);
+        self.reasons.check_room(BARE_ANSWER_LEN + greeting.properties.len())?;
         let client = assigned.unwrap_or_else(|| connect.client_id.to_owned());
         let opening = Opening {
             is_clean: connect.clean_start,

@@ -37,6 +37,9 @@ use crate::engine::{
 use crate::message::Delivery;
 use crate::time::{Instant, Now, earliest};
 
+/// The body of CONNACK, SUBACK or UNSUBACK begins with two bytes and the length of its properties.
+const BARE_ANSWER_LEN: usize = 3;
+
 /// Why a connection must end or a filter is refused: the code for an MQTT 5 client, and the words
 /// for that client and the log.
 #[derive(Debug)]
@@ -184,8 +187,14 @@ impl Session {
             Packet::PubRec(ack) => self.take_ack(AckKind::PubRec, &ack, cx),
             Packet::PubComp(ack) => self.take_ack(AckKind::PubComp, &ack, cx),
             Packet::PubRel(ack) => self.take_pubrel(ack.packet_id, cx),
-            Packet::Subscribe(subscribe) => self.subscribe(&subscribe, cx),
-            Packet::Unsubscribe(unsubscribe) => self.unsubscribe(&unsubscribe, cx),
+            Packet::Subscribe(subscribe) => {
+                self.reasons.check_room(BARE_ANSWER_LEN + subscribe.filters.len())?;
+                self.subscribe(&subscribe, cx);
+            }
+            Packet::Unsubscribe(unsubscribe) => {
+                self.reasons.check_room(BARE_ANSWER_LEN + unsubscribe.filters.len())?;
+                self.unsubscribe(&unsubscribe, cx);
+            }
             Packet::PingReq => cx.out.bytes().extend_from_slice(&PINGRESP),
             Packet::Disconnect(disconnect) => {
                 // Section 3.14.2.2.2: a session that was to end cannot be kept after all.

@@ -199,3 +199,36 @@ fn the_brokers_aliases_stay_within_the_clients_maximum_and_name_the_right_topics
         assert_eq!(resolved(&messages, maximum.unwrap_or(0)), payloads(&messages));
     }
 }
+
+#[test]
+fn an_answer_that_cannot_fit_in_maximum_packet_size_closes_the_connection_instead() {
+    let (world, failure) = (&mut three_cores(), ReasonCode::ImplementationSpecificError);
+    // A refusal takes 5 bytes, and this CONNACK 13.
+    for (limit, told) in
+        [(4, None), (5, Some(failure)), (12, Some(failure)), (13, Some(ReasonCode::Success))]
+    {
+        let mut client = Mqtt::open(world, V5);
+        let properties = properties(&[Property::MaximumPacketSize(limit)]);
+        client.send(world, Packet::Connect(Connect { properties, ..Connect::new(V5, "c") }));
+        world.run_for(MOMENT);
+        let answer = client.poll_bytes(world);
+        assert!(answer.is_none_or(|answer| answer.len() <= limit as usize));
+        assert_eq!(answer.map(|answer| answer[3]), told.map(|reason| reason as u8));
+        assert_eq!(client.is_open(world), told == Some(ReasonCode::Success));
+    }
+
+    let (packet_id, properties) = (id(1), Properties::EMPTY);
+    let filters = [Subscription { filter: "t", options: options(AtMostOnce) }; 200];
+    for request in [
+        Packet::Subscribe(Subscribe { packet_id, properties, filters: filters[..].into() }),
+        Packet::Unsubscribe(Unsubscribe { packet_id, properties, filters: ["t"; 200][..].into() }),
+    ] {
+        let mut client = limited(world, &[Property::MaximumPacketSize(206)]);
+        client.send(world, request);
+        world.run_for(MOMENT);
+        assert_eq!(client.poll_bytes(world).unwrap().len(), 206);
+        let mut client = limited(world, &[Property::MaximumPacketSize(205)]);
+        client.send(world, request);
+        client.expect_close(world, Some(failure));
+    }
+}
