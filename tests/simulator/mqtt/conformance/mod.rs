@@ -1,12 +1,19 @@
 //! The duties that MQTT 3.1.1 and 5.0 lay on a server. `tests/mqtt-statements.md` says which test
 //! proves each numbered statement.
 
+mod backlogs;
 mod bytes;
+mod delayed_wills;
+mod exactly_once;
 mod exchanges;
 mod handshake;
 mod limits;
 mod malformed;
+mod outage;
 mod retaining;
+mod sessions;
+mod sharing;
+mod statements;
 mod subscribing;
 mod topics;
 mod wills;
@@ -16,6 +23,7 @@ use std::time::Duration;
 use tercet::unstable::codec::mqtt::Version::{V5, V31, V311};
 use tercet::unstable::codec::mqtt::*;
 
+use self::outage::{OUTAGES, Outage, across_each_outage};
 use super::{AtLeastOnce, AtMostOnce, ExactlyOnce, three_cores};
 use crate::script::mqtt::*;
 use crate::world::World;

@@ -108,3 +108,16 @@ fn the_longest_topic_is_delivered() {
         expect_topics(world, &mut client, "the longest", &[&topic]);
     });
 }
+
+#[test]
+fn a_leading_wildcard_does_not_match_the_brokers_own_topics() {
+    let world = &mut three_cores();
+    let (mut all, mut asked) = (Mqtt::on(world, 1, "all"), Mqtt::on(world, 1, "asked"));
+    ["#", "+/#", "+/broker/uptime"]
+        .into_iter()
+        .for_each(|filter| all.subscribe(world, filter, AtMostOnce));
+    asked.subscribe(world, "$SYS/broker/uptime", AtMostOnce);
+    world.run_for(seconds(60));
+    assert_eq!(asked.message(world).topic, "$SYS/broker/uptime");
+    all.expect_nothing(world);
+}
