@@ -134,7 +134,10 @@ fn connect_and_publish_give_the_same_in_one_segment_or_a_byte_at_a_time() {
 
 #[test]
 fn silence_ends_a_connection_at_one_and_a_half_keep_alives_and_never_with_none() {
-    let world = &mut three_cores();
+    let mut settings = world::settings(3);
+    // Days of `$SYS` figures would take minutes to simulate.
+    settings.sys_interval = Duration::ZERO;
+    let world = &mut World::started(settings);
     let mut patient = Mqtt::on(world, 1, "patient");
     let (mut client, _) =
         Mqtt::connect_with(world, Connect { keep_alive: 10, ..Connect::new(Version::V5, "a") });
