@@ -121,7 +121,7 @@ fn a_sound_directory_is_left_alone() {
     let copy = Copy::new();
     let before = contents(copy.path());
     for verb in ["check", "repair"] {
-        let summary = "sound: 4 stream(s), 3 segment(s) of 24576 bytes in all\n";
+        let summary = "sound: 5 stream(s), 3 segment(s) of 24576 bytes in all\n";
         assert_eq!(copy.run(verb), (true, summary.into()));
     }
     assert!(contents(copy.path()) == before);

@@ -6,4 +6,5 @@ mod kafka {
     mod fetch;
     mod produce;
     mod topics;
+    mod versions;
 }

@@ -60,8 +60,8 @@ pub(super) async fn create(
             format!("give filters or {FILTERS_CONFIG}, not both"),
         ));
     }
-    let new = NewStream { name, partitions, configs, validate_only: false };
-    match shards.ask(Core(0), |answer| Command::CreateStream(new, answer)).await? {
+    let new = NewStream { name, partitions, configs, ..NewStream::default() };
+    match shards.ask(Core(0), |answer| Command::create_stream(new, answer)).await? {
         Ok(stream) => Ok((StatusCode::CREATED, Json(describe(&stream)))),
         Err(error @ StreamError::Exists) => Err(Problem(StatusCode::CONFLICT, error.to_string())),
         Err(error @ StreamError::DiskUnavailable) => {

@@ -15,6 +15,7 @@ mod offset;
 mod partitioner;
 mod record;
 mod retain;
+mod transaction;
 mod validate;
 mod varint;
 mod view;
@@ -31,6 +32,7 @@ pub use offset::Offset;
 pub use partitioner::{murmur2, partition_for_key};
 pub use record::{Header, Headers, Record, Records, encode_record, encode_record_body};
 pub use retain::retain;
+pub use transaction::marker;
 pub use validate::{Summary, validate};
 pub use view::{Batch, Batches, batches};
 

@@ -48,6 +48,8 @@ pub struct Limits {
     pub mesh_credit: usize,
     /// Bytes that one core has accepted for its disk and not yet synced.
     pub unsynced: usize,
+    /// Each core has an equal share.
+    pub transactional_ids: usize,
     /// Idempotent producers that one partition remembers.
     pub producers: usize,
 }
@@ -76,6 +78,7 @@ impl Default for Limits {
             read_ahead: 64 << 10,
             mesh_credit: 1 << 20,
             unsynced: 16 << 20,
+            transactional_ids: 1_000_000,
             producers: 10_000,
         }
     }

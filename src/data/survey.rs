@@ -1,7 +1,7 @@
 //! Reads a whole directory: finds every fault, and plans each log as a repair would leave it.
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::SystemTime;
 
 use super::Cause;
@@ -13,7 +13,7 @@ use super::segment::scan;
 use crate::batch::{BatchHeader, Offset};
 use crate::engine::evidence::offsets_reached;
 use crate::engine::spool::is_spool;
-use crate::engine::stream::{Definition, FILTERS_CONFIG, StreamId};
+use crate::engine::stream::{Definition, FILTERS_CONFIG, LastDeleted, StreamId};
 use crate::log::{FileName, LogHead, LogId, Segment, SegmentId};
 use crate::time::Timestamp;
 
@@ -60,7 +60,20 @@ impl Survey {
         let now = Timestamp(SystemTime::UNIX_EPOCH.elapsed().map_or(0, |t| t.as_millis() as i64));
         let mut survey =
             Self { report, replayed, logs: BTreeMap::new(), stand_ins: Vec::new(), now };
+        let defined: BTreeSet<_> =
+            survey.replayed.image.table.ids::<Definition>()?.into_iter().collect();
+        let last_deleted = LastDeleted::of(&survey.replayed.image.table);
         for (log, traces) in survey.gather_traces(files)? {
+            // Unless a damaged journal may have lost its definition, and it has records to save.
+            let (stream, is_exact) = (StreamId(log.family), survey.replayed.is_exact);
+            let mut journaled =
+                survey.replayed.image.appends.range((log, Offset(0))..=(log, Offset(i64::MAX)));
+            let has_records = !traces.recorded.is_empty()
+                || !traces.unnamed.is_empty()
+                || journaled.next().is_some();
+            if stream <= last_deleted && !defined.contains(&stream) && (is_exact || !has_records) {
+                continue;
+            }
             survey.plan_log(files, log, traces)?;
         }
         survey.name_streams()?;
@@ -71,7 +84,7 @@ impl Survey {
         let Replayed { image, generation, is_exact, .. } = &self.replayed;
         let (mut logs, mut unnamed) = (BTreeMap::<LogId, Traces>::new(), files.found.clone());
         for (log, head) in image.table.all::<LogHead>()? {
-            let traces = logs.entry(log).or_default().reach(head.compacted);
+            let traces = logs.entry(log).or_default().reach(head.compacted.max(head.shown_from));
             traces.head = head;
         }
         for (id, segment) in image.table.all::<Segment>()? {

@@ -6,6 +6,7 @@ use std::rc::Rc;
 use super::barrier::Barrier;
 use super::queue::{Joining, Lent, QueueId, QueueNote};
 use super::ticket::TicketId;
+use super::txn::Step;
 use super::{Caller, Engine, Reply};
 use crate::config::SyncMode;
 use crate::log::{Sequence, Urgency};
@@ -22,6 +23,7 @@ pub(super) enum Deferred {
     Join(Box<Joining>),
     Lend(Core, Box<Lent>),
     LeftRetiredSpools,
+    Transaction(Step),
 }
 
 #[derive(Debug, Default)]
@@ -124,6 +126,7 @@ impl Engine {
             Some(Deferred::Join(joining)) => self.join_synced(*joining),
             Some(Deferred::Lend(core, lent)) => self.tell_queues(core, QueueNote::Lend(*lent)),
             Some(Deferred::LeftRetiredSpools) => self.announce_leaving_retired_spools(),
+            Some(Deferred::Transaction(step)) => self.take_step(step),
             None => return false,
         }
         true

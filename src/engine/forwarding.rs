@@ -91,6 +91,13 @@ impl Marks {
         *mark == (number, self.message)
     }
 
+    pub fn forget(&mut self, is_gone: impl Fn(&Forwarder) -> bool, store: &mut Store) {
+        for (id, _) in self.highest.extract_if(|(.., by), _| is_gone(by)) {
+            self.changed.remove(&id);
+            store.change(Change::delete::<SlotMark>(&id), Urgency::Interval);
+        }
+    }
+
     pub fn flush(&mut self, store: &mut Store) {
         while let Some(id) = self.changed.pop_first() {
             store.change(Change::put(&id, &SlotMark(self.highest[&id].0)), Urgency::Interval);

@@ -24,6 +24,7 @@ pub mod spool;
 mod startup;
 pub mod stream;
 mod ticket;
+mod txn;
 
 use std::collections::{BTreeSet, VecDeque};
 
@@ -122,6 +123,7 @@ pub struct Engine {
     marks: forwarding::Marks,
     deferrals: deferred::Deferrals,
     startup: startup::Startup,
+    transactions: txn::Transactions,
     shelf: retained::Shelf,
     catch_ups: retained::CatchUps,
     inbox: VecDeque<(Core, Note)>,
@@ -168,6 +170,7 @@ impl Engine {
             marks: forwarding::Marks::restore(&store)?,
             deferrals: Default::default(),
             startup: Default::default(),
+            transactions: Default::default(),
             damaged_spools: CoreSet::default(),
             store,
             routes: Routes::new(manifest.salt),
@@ -197,6 +200,7 @@ impl Engine {
         engine.announce_shelf();
         engine.announce_spool_damage();
         engine.restore_queues()?;
+        engine.restore_transactions()?;
         engine.begin_startup();
         if engine.placement.owns(Slot::FIRST) {
             engine.announce_stored_streams()?;
@@ -282,7 +286,11 @@ impl Engine {
                 let id = self.new_producer_id();
                 self.reply(caller, Reply::Producer(id));
             }
-            Request::CreateStream(_) => {
+            Request::Transaction(ref asked) => {
+                self.ask(self.placement.owner(Slot::of_name(&asked.0)), caller, request);
+            }
+            Request::ListTransactions(core) => self.ask(core, caller, request),
+            Request::CreateStream(_) | Request::ChangeStream(_) => {
                 self.ask(self.placement.owner(Slot::FIRST), caller, request)
             }
             Request::Partition(partition, request) => match self.admit(partition, request) {
@@ -303,6 +311,9 @@ impl Engine {
                 self.post.send(owner, Note::Request { connection, token, request });
             }
             Request::CreateStream(new) => self.create_stream(caller, *new),
+            Request::ChangeStream(change) => self.change_stream(caller, *change),
+            Request::Transaction(asked) => self.serve_transaction(asked.0, caller, asked.1),
+            Request::ListTransactions(_) => self.list_transactions(caller),
             Request::Partition(partition, request) => {
                 self.serve_partition(partition, caller, request)
             }
@@ -374,8 +385,8 @@ impl Engine {
             Note::Reply { connection, token, reply } => {
                 self.events.push_back(Event::Reply { connection, token, reply });
             }
-            Note::OpenStream(stream) => self.open_stream(&stream),
-            Note::UseStream(stream) => self.use_stream(stream),
+            Note::Stream(note) => self.handle_stream_note(note),
+            Note::Transaction(note) => self.handle_txn_note(from, *note),
             Note::Available(is_available) => self.unavailable.set(from, !is_available),
             Note::SpoolDamaged => self.damaged_spools.set(from, true),
             Note::Damaged(partition) => drop(self.damaged.insert(partition)),
@@ -390,7 +401,7 @@ impl Engine {
                 self.catch_ups.take_page(recipient, serial, page)
             }
             Note::Ready => self.count_ready_core(),
-            Note::Serve => self.serve(),
+            Note::NextRound => self.begin_next_round(),
         }
         true
     }
@@ -426,7 +437,9 @@ impl Engine {
         } else if self.store.is_stalled() {
             self.release(Bottleneck::Disk);
         }
-        self.advance_creations();
+        self.advance_changes();
+        self.confirm_pauses();
+        self.expire_transactions();
         self.run_routers(consumers);
         self.expire_sessions();
         self.run_relay(consumers);
@@ -471,6 +484,7 @@ impl Engine {
             self.pressure.deadline(),
             self.streams_deadline(),
             self.spool_deadline(),
+            self.transactions.deadline().filter(|_| self.is_serving),
             self.sessions.deadline().filter(|_| self.is_serving),
         ];
         deadlines.into_iter().flatten().min()

@@ -1,15 +1,14 @@
 //! What the engines of two cores tell each other. All of it is plain data.
 
-use std::sync::Arc;
-
 use super::barrier::Barrier;
 use super::parcel::Parcel;
 use super::pressure::Publisher;
 use super::queue::QueueNote;
 use super::retained::Page;
 use super::routing::{Interest, Recipient};
-use super::stream::{PartitionId, Stream};
+use super::stream::{PartitionId, StreamNote};
 use super::ticket::TicketId;
+use super::txn::TxnNote;
 use super::{ConnectionId, Reply, Request, Token};
 
 #[derive(Debug)]
@@ -54,9 +53,8 @@ pub enum Note {
         token: Token,
         reply: Reply,
     },
-    /// The owners of a stream's partitions open them. Only then does any core use the stream.
-    OpenStream(Arc<Stream>),
-    UseStream(Arc<Stream>),
+    Stream(StreamNote),
+    Transaction(Box<TxnNote>),
     /// Whether the sender's disk takes messages.
     Available(bool),
     /// The sender's spool is damaged, so its queues take no more.
@@ -79,10 +77,10 @@ pub enum Note {
         serial: u64,
         page: Page,
     },
-    /// For the first core: every core knows what the sender has stored an interest in.
+    /// For the first core: the sender has finished a round of the start.
     Ready,
-    /// Every core has recovered, and knows every stream and every such interest.
-    Serve,
+    /// Every core has.
+    NextRound,
 }
 
 impl Note {

@@ -124,6 +124,11 @@ impl Relay {
         Ok(Self { slot, next, unsent: ids.into_iter().map(unsent).collect() })
     }
 
+    /// Whether a message from before the last start is still to be forwarded.
+    pub fn is_replaying(&self) -> bool {
+        self.unsent.front().is_some_and(|next| next.sender.is_none())
+    }
+
     /// Whether a message that was committed with `sequence` or before is still to be forwarded.
     pub fn is_behind(&self, sequence: Sequence) -> bool {
         self.unsent.front().is_some_and(|next| next.after <= sequence)
@@ -150,7 +155,9 @@ impl Engine {
     }
 
     pub(super) fn can_run_relay(&self) -> bool {
-        self.is_serving && self.relay.is_behind(self.store.committed())
+        let is_open = self.is_serving && !self.is_forwarding_paused();
+        let may_replay = self.startup.is_replaying() && self.relay.is_replaying();
+        (is_open || may_replay) && self.relay.is_behind(self.store.committed())
     }
 
     pub(super) fn run_relay(&mut self, consumers: &mut impl Consumers) {

@@ -12,10 +12,12 @@ use thiserror::Error;
 
 use super::queue::{Number, QueueId};
 pub use super::session::request::*;
-use super::stream::{NewStream, PartitionId, Stream, StreamError};
+use super::stream::{KnownProducer, NewStream, PartitionId, Stream, StreamChange, StreamError};
+pub use super::txn::request::*;
 use crate::batch::Offset;
 use crate::buffer::Slice;
-use crate::mesh::Slot;
+use crate::log::Aborted;
+use crate::mesh::{Core, Slot};
 use crate::message::Qos;
 use crate::time::Timestamp;
 
@@ -115,7 +117,12 @@ pub enum Request {
     Subscribe(Channel, Vec<(String, Grant)>),
     /// Takes effect before the connection's next frame.
     Unsubscribe(Channel, Vec<String>),
+    /// Both reply with `Changed`.
     CreateStream(Box<NewStream>),
+    ChangeStream(Box<StreamChange>),
+    /// For the coordinator of this transactional id.
+    Transaction(Box<(String, TxnRequest)>),
+    ListTransactions(Core),
     /// An id for an idempotent producer, never given before.
     NewProducer,
     Partition(PartitionId, PartitionRequest),
@@ -127,14 +134,31 @@ pub enum PartitionRequest {
     Produce { batch: Bytes, qos: Qos },
     /// Whole batches from the one that holds `from`, up to `max_bytes` but at least one unless
     /// `max_bytes` is 0. It waits for the disk, and never for new records. Replies with `Read`.
-    Read { from: Offset, max_bytes: usize },
+    Read { from: Offset, max_bytes: usize, isolation: Isolation },
     /// Replies with `Located`.
-    Locate(Position),
+    Locate(Position, Isolation),
     /// Replies with `Grown` once the partition's end is past this offset, at once if it is already.
-    /// A connection has one watch on a partition: a new one replaces it.
-    Watch(Offset),
+    /// A connection has one watch on a partition: a new one replaces it. It may fire in vain.
+    Watch(Offset, Isolation),
     /// Ends a watch that has not fired. No reply.
     Unwatch,
+    /// Moves its start forward to this offset, or else to its end. Replies with `Deleted`.
+    DeleteBefore(Option<Offset>),
+    /// Replies with `Described`.
+    Describe,
+    /// Replies with `Producers`.
+    ListProducers,
+}
+
+/// What a reader sees of transactions.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Isolation {
+    #[default]
+    Uncommitted,
+    /// Stored batches up to the stable offset, and a list of the aborted ones for the reader to skip.
+    Committed,
+    /// The same with those batches, and all markers, left out.
+    Filtered,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -158,29 +182,48 @@ pub enum Reply {
     Subscribed(Vec<bool>),
     /// For each filter, whether there was such a subscription.
     Unsubscribed(Vec<bool>),
-    /// On success, and on `Exists`, every core's catalogue has the stream.
-    Created(Result<Arc<Stream>, StreamError>),
+    /// On success, and on `Exists`, every core's catalogue is as asked.
+    Changed(Result<Arc<Stream>, StreamError>),
     Producer(i64),
     Produced(Result<Produced, StreamError>),
     Read(Result<Records, StreamError>),
     /// `None` if no record has such a time.
     Located(Result<Option<Located>, StreamError>),
     Grown,
+    /// The partition's new start.
+    Deleted(Result<Offset, StreamError>),
+    Described(Result<Described, StreamError>),
+    Producers(Result<Vec<KnownProducer>, StreamError>),
+    Transaction(TxnReply),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Described {
+    pub start: Offset,
+    pub stable: Offset,
+    pub end: Offset,
+    pub bytes: u64,
+    pub is_damaged: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Produced {
     pub base: Offset,
     pub start: Offset,
+    /// The time that its records were given, if the stream sets that.
+    pub appended_at: Option<Timestamp>,
 }
 
 #[derive(Debug)]
 pub struct Records {
     /// Each chunk is one or more whole batches.
     pub chunks: Vec<Bytes>,
-    /// Where to read next. If that is before `end`, more can be read at once.
+    pub aborted: Vec<Aborted>,
+    /// Where to read next. If that is before the end that it may see, more can be read at once.
     pub next: Offset,
     pub start: Offset,
+    /// Every transaction before this offset is settled.
+    pub stable: Offset,
     /// The offset after the last synced record.
     pub end: Offset,
 }

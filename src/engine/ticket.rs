@@ -3,6 +3,7 @@
 use smallvec::SmallVec;
 
 use super::stream::PartitionId;
+use super::txn::TxnKey;
 use super::{ConnectionId, Engine, Event, Note, Outcome, Token};
 use crate::batch::Offset;
 use crate::mesh::{Core, Slot};
@@ -17,6 +18,8 @@ pub(super) enum Holder {
     /// One step of a partition's router.
     Partition(PartitionId),
     Relay(Slot, Offset),
+    /// A transaction's markers.
+    Transaction(TxnKey),
 }
 
 #[derive(Debug)]
@@ -30,6 +33,11 @@ impl Engine {
     /// The ticket starts out waiting for its issuer, who settles it once all copies are sent.
     pub(super) fn issue_ticket(&mut self, holder: Holder) -> TicketId {
         TicketId(self.tickets.insert(Ticket { holder, awaited: 1, is_stored: true }))
+    }
+
+    pub(super) fn has_unconfirmed_forwards(&self) -> bool {
+        let mut holders = self.tickets.iter().map(|(_, ticket)| ticket.holder);
+        holders.any(|holder| matches!(holder, Holder::Partition(_) | Holder::Relay(..)))
     }
 
     pub(super) fn await_copy(&mut self, ticket: TicketId) {
@@ -70,6 +78,7 @@ impl Engine {
                 let outcome = if is_stored { Outcome::Accepted } else { Outcome::Unknown };
                 self.events.push_back(Event::Published { connection, token, outcome });
             }
+            Holder::Transaction(key) => self.finish_transaction(key),
             Holder::Relay(slot, number) => self.confirm_relayed((slot, number)),
             Holder::Partition(partition) => self.confirm_routing(partition, id),
         }

@@ -8,7 +8,7 @@ use super::commit::Entry;
 use super::segment::Segment;
 use super::state::{Log, LogHead, TailBatch};
 use super::table::slot_of;
-use super::{Change, LogId, StorageError, Table};
+use super::{Aborted, Change, LogId, StorageError, Table};
 use crate::batch::{Batch, Offset};
 use crate::mesh::Slot;
 
@@ -55,6 +55,11 @@ impl Image {
         segments.sort_by_key(|(_, segment)| segment.offsets.start);
         for (id, segment) in segments {
             logs.entry(id.log).or_default().segments.push_back(segment);
+        }
+        let mut aborted = self.table.all::<Aborted>()?;
+        aborted.sort_by_key(|(_, aborted)| aborted.marker);
+        for ((id, _), aborted) in aborted {
+            logs.entry(id).or_default().aborted.push_back(aborted);
         }
         for ((id, base), bytes) in self.appends {
             let log = logs.entry(id).or_default();

@@ -39,7 +39,7 @@ pub use replay::{LaneReader, commits_in};
 pub use segment::{Segment, Span};
 pub use sizes::Sizes;
 pub use state::LogHead;
-pub use store::{Bounds, Event, Read, Store, Urgency};
+pub use store::{Aborted, Bounds, Event, Read, Store, Urgency};
 pub use table::{Change, Kind, Stored, Table};
 
 /// The leader epoch in every stored batch. One node has one leader for good.

@@ -30,4 +30,7 @@ pub struct Compaction {
     pub tombstone_delay: Duration,
     /// A pass starts when this share of the closed segments' bytes has never been compacted.
     pub dirty_ratio: f64,
+    /// A segment is left alone for the first after its last write, and is due the second after its first.
+    pub least_lag: Duration,
+    pub most_lag: Duration,
 }

@@ -9,7 +9,7 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use super::segment::{Segment, Span};
-use super::{Change, Damage, Kind, LogId, Policy, Stored};
+use super::{Aborted, Change, Damage, Kind, LogId, Policy, Stored};
 use crate::batch::{BatchHeader, Offset};
 use crate::mesh::Slot;
 use crate::time::Timestamp;
@@ -19,6 +19,8 @@ use crate::time::Timestamp;
 pub struct LogHead {
     /// Retention has removed every offset before this.
     pub start: Offset,
+    /// Readers are shown no offset before this, though its segment may still be there.
+    pub shown_from: Offset,
     /// Compaction has seen every key before this offset.
     pub compacted: Offset,
     /// Tombstones before each offset were first seen at that time. Both ascend.
@@ -91,6 +93,8 @@ pub(super) struct Log {
     /// Retention and compaction leave this offset and all later ones alone.
     pub held_from: Offset,
     pub damage: Option<Damage>,
+    /// In the order of their markers.
+    pub aborted: VecDeque<Aborted>,
 }
 
 impl Log {

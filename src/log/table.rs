@@ -32,6 +32,9 @@ pub enum Kind {
     Relayed = 13,
     RelayCount = 14,
     SlotMark = 15,
+    LastDeleted = 16,
+    Aborted = 17,
+    Transaction = 18,
 }
 
 /// A value in the table. Its encoding is postcard's, so a change to its fields changes the format.

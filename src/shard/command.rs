@@ -17,8 +17,19 @@ pub(super) const CONTROL: ConnectionId = ConnectionId { index: u32::MAX, generat
 pub enum Command {
     Status(Answer<CoreStatus>),
     ListStreams(Answer<Vec<Arc<Stream>>>),
-    CreateStream(NewStream, Answer<Result<Arc<Stream>, StreamError>>),
+    /// A request that has exactly one reply.
+    Ask(Request, Answer<Reply>),
     Stop,
+}
+
+impl Command {
+    pub fn create_stream(new: NewStream, answer: Answer<Result<Arc<Stream>, StreamError>>) -> Self {
+        let answer = |reply| match reply {
+            Reply::Changed(result) => answer(result),
+            other => unreachable!("a creation is not answered with {other:?}"),
+        };
+        Self::Ask(Request::CreateStream(Box::new(new)), Box::new(answer))
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -56,17 +67,15 @@ impl Server {
             Command::ListStreams(answer) => {
                 answer(self.engine.catalog().streams().cloned().collect())
             }
-            Command::CreateStream(new, answer) => {
-                let token = Token(self.creations.insert(answer) as u64);
-                self.engine.submit(CONTROL, [(token, Request::CreateStream(Box::new(new)))]);
+            Command::Ask(request, answer) => {
+                let token = Token(self.asked.insert(answer) as u64);
+                self.engine.submit(CONTROL, [(token, request)]);
             }
             Command::Stop => self.stop(),
         }
     }
 
     pub(super) fn answer_control(&mut self, token: Token, reply: Reply) {
-        if let Reply::Created(result) = reply {
-            self.creations.remove(token.0 as usize)(result);
-        }
+        self.asked.remove(token.0 as usize)(reply);
     }
 }

@@ -1,7 +1,6 @@
 //! A shard that has recovered: it joins the connections to the engine, and runs the turn.
 
 use std::collections::VecDeque;
-use std::sync::Arc;
 
 use slab::Slab;
 
@@ -10,8 +9,8 @@ use super::connections::Connections;
 use super::input::TURN_BUDGET;
 use super::system::System;
 use super::{Answer, Envelope, NetOp, Phase, Settings, Socket};
-use crate::engine::stream::{Stream, StreamError, record};
-use crate::engine::{ConnectionId, Engine, Event, Note};
+use crate::engine::stream::record;
+use crate::engine::{ConnectionId, Engine, Event, Note, Reply};
 use crate::log::{Disk, FileResult, OpId, StorageError, Store};
 use crate::mesh::{Core, Placement};
 use crate::message::{Fields, Message, Origin};
@@ -29,7 +28,7 @@ pub struct Server {
     pub(super) unreceiving: VecDeque<ConnectionId>,
     pub(super) net: VecDeque<NetOp>,
     pub(super) moves: Vec<(Core, Envelope)>,
-    pub(super) creations: Slab<Answer<Result<Arc<Stream>, StreamError>>>,
+    pub(super) asked: Slab<Answer<Reply>>,
     pub(super) system: System,
     accepted: usize,
     pub(super) is_stopping: bool,
@@ -68,7 +67,7 @@ impl Server {
             unreceiving: VecDeque::new(),
             net: VecDeque::new(),
             moves: Vec::new(),
-            creations: Slab::new(),
+            asked: Slab::new(),
             accepted: 0,
             is_stopping: false,
         })

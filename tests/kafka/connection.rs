@@ -3,6 +3,7 @@
 use std::io::Write;
 
 use super::client::*;
+use super::versions;
 
 fn advertised(response: &ApiVersionsResponse, key: ApiKey) -> std::ops::RangeInclusive<i16> {
     let api = response.api_keys.iter().find(|api| api.api_key == key as i16).unwrap();
@@ -67,8 +68,11 @@ fn every_advertised_version_works() {
                 ApiKey::InitProducerId => {
                     let request = InitProducerIdRequest::default().with_transactional_id(None);
                     client.call(version, &request).producer_id.0 >= 0
+                        && versions::transactions_work(&mut client, key, version) == Some(true)
                 }
-                other => panic!("{other:?} is advertised and not tested"),
+                other => versions::administration_works(&mut client, other, version)
+                    .or_else(|| versions::transactions_work(&mut client, other, version))
+                    .unwrap_or_else(|| panic!("{other:?} is advertised and not tested")),
             };
             assert!(works, "{key:?} version {version}");
         }

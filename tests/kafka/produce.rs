@@ -97,18 +97,6 @@ fn an_idempotent_batch_is_stored_once_across_a_restart() {
 }
 
 #[test]
-fn transactions_are_refused_with_an_error_that_no_client_retries() {
-    let server = Server::start();
-    let mut client = server.client();
-    let refused = ResponseError::TransactionalIdAuthorizationFailed.code();
-    let request = InitProducerIdRequest::default().with_transactional_id(Some(text("tx").into()));
-    let response = client.call(4, &request);
-    assert_eq!((response.error_code, response.producer_id.0), (refused, -1));
-    let request = FindCoordinatorRequest::default().with_key(text("tx")).with_key_type(1);
-    assert_eq!(client.call(3, &request).error_code, refused);
-}
-
-#[test]
 fn an_empty_topic_begins_and_ends_at_zero() {
     let (_server, mut client) = with_topic(1);
     assert_eq!([EARLIEST, LATEST, 0].map(|time| client.locate(time)), [(0, -1), (0, -1), (-1, -1)]);

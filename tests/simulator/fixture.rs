@@ -18,8 +18,10 @@ use tercet::unstable::log::{
 use crate::script::mqtt::{Mqtt, lasting};
 use crate::support::fixture::{self, AUDIT, COMPACTED, JOURNALED, ORDERS, PARTITIONS, SEGMENTED};
 use crate::support::kafka::{Kafka, Record, ResponseError};
+use crate::support::transactor::{Transactor, committed};
 use crate::world::{World, settings, small_sizes};
 
+const LEDGER: (&str, i32) = ("ledger", 0);
 const RETAINED: Publish<'_> = Publish {
     dup: false,
     qos: Qos::AtMostOnce,
@@ -48,6 +50,24 @@ fn leave_sessions(world: &mut World) {
         world,
         Publish { qos, topic: "mail/2", payload: b"waiting", ..Publish::default() },
     );
+}
+
+/// A deleted stream, and a transaction that is aborted, one that is committed and one that is open.
+fn leave_transactions(world: &mut World) {
+    world.create("ledger", 1, &[("retention.ms", "-1")]).unwrap();
+    world.create("deleted", 1, &[]).unwrap();
+    world.delete("deleted").unwrap();
+    let mut producer = Transactor::init(world, "teller", 900_000).unwrap();
+    for (value, verdict) in [("aborted", Some(false)), ("committed", Some(true)), ("open", None)] {
+        producer.write(world, LEDGER, value).unwrap();
+        verdict.into_iter().for_each(|is_commit| producer.end(world, is_commit).unwrap());
+    }
+}
+
+fn assert_transactions_resume(world: &mut World) {
+    assert_eq!(committed(world, LEDGER, 1000), (vec!["committed".into()], 4));
+    Transactor::init(world, "teller", 1000).unwrap();
+    assert_eq!(committed(world, LEDGER, 1000), (vec!["committed".into()], 6));
 }
 
 fn assert_sessions_resume(world: &mut World) {
@@ -89,6 +109,7 @@ fn make(root: &Path) {
     world.append(SEGMENTED, &segmented[10..]).unwrap();
     journaled[1..].chunks(1).for_each(|record| world.append(JOURNALED, record).unwrap());
     world.produce(ORDERS, fixture::order_batch(1)).unwrap();
+    leave_transactions(&mut world);
     leave_sessions(&mut world);
     world.run_for(Duration::from_millis(100));
     world.stop();
@@ -136,7 +157,10 @@ fn every_kind() -> impl Iterator<Item = Kind> {
         Kind::SharedSubscription => Some(Kind::Relayed),
         Kind::Relayed => Some(Kind::RelayCount),
         Kind::RelayCount => Some(Kind::SlotMark),
-        Kind::SlotMark => None,
+        Kind::SlotMark => Some(Kind::LastDeleted),
+        Kind::LastDeleted => Some(Kind::Aborted),
+        Kind::Aborted => Some(Kind::Transaction),
+        Kind::Transaction => None,
     })
 }
 
@@ -165,6 +189,7 @@ fn assert_complete_and_readable(root: &Path) {
     subscriber.subscribe(world, "#", Qos::AtLeastOnce);
     assert_eq!(subscriber.message(world), RETAINED);
     assert_sessions_resume(world);
+    assert_transactions_resume(world);
 
     for cores in [1, 3] {
         let copy = fixture::copy_of(root);

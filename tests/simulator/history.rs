@@ -66,6 +66,8 @@ pub struct History {
     /// The disk may fill or fail, so messages may be refused.
     pub may_refuse: bool,
     pub crashes: u32,
+    /// Messages of transactions whose commit has not been asked for.
+    pub uncommitted: BTreeSet<Id>,
     /// Messages that may have been refused unheard, and then taken after later ones.
     overtaken: BTreeSet<Id>,
     senders: Vec<(Route, Vec<Sent>)>,
@@ -83,6 +85,8 @@ pub struct History {
 pub struct Reading {
     pub start: i64,
     pub offsets: BTreeSet<i64>,
+    /// Those of markers and aborted records.
+    pub hidden: BTreeSet<i64>,
     pub is_damaged: bool,
 }
 
@@ -151,6 +155,7 @@ impl History {
         });
         let (id, sent) = known.expect("a message appeared that was never sent");
         assert!(bytes == payload(id, sent.len), "{id:?} appeared with other bytes than were sent");
+        assert!(!self.uncommitted.contains(&id), "{id:?} appeared though it is not committed");
         id
     }
 
@@ -245,7 +250,7 @@ impl History {
                 .find(|(offset, _)| !reading.offsets.contains(offset));
             assert_eq!(lost, None, "{partition:?} lost a record that it had shown or acknowledged");
             let gap = (reading.start..)
-                .zip(&reading.offsets)
+                .zip(reading.offsets.union(&reading.hidden))
                 .find(|(expected, found)| expected != *found);
             assert_eq!(gap, None, "{partition:?} has a gap");
         }

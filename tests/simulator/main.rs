@@ -10,6 +10,7 @@ mod run;
 mod script;
 mod seeds;
 mod storage;
+mod streams;
 #[path = "../support/mod.rs"]
 mod support;
 mod websocket;

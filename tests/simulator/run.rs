@@ -5,13 +5,14 @@ use std::time::Duration;
 
 use tercet::unstable::codec::mqtt::{Qos, Version};
 use tercet::unstable::config::Limits;
-use tercet::unstable::engine::stream::{NewStream, StreamError};
+use tercet::unstable::engine::Request;
+use tercet::unstable::engine::stream::{Edit, NewStream, StreamError};
 use tercet::unstable::log::{FileName, StorageError};
 use tercet::unstable::mesh::Core;
 use tercet::unstable::shard::{Command, Settings};
 use tercet::unstable::time::Instant;
 
-use crate::clients::{Behaviour, Client, Scene, amqp, kafka, mqtt, retained, session};
+use crate::clients::{Behaviour, Client, Scene, amqp, kafka, mqtt, retained, session, transactor};
 use crate::history::{History, Partition, Route};
 use crate::world::{self, World};
 
@@ -21,6 +22,8 @@ const EVENTS: &str = "events";
 const ORDERS: &str = "orders";
 /// Collects all that those two get: at once, or forwarded.
 const AUDIT: &str = "audit";
+/// Comes and goes.
+const SCRATCH: &str = "scratch";
 const TABLE: &str = "table";
 /// Acknowledges before it syncs.
 const LAZY: &str = "lazy";
@@ -58,6 +61,7 @@ enum Fault {
     FailDisk,
     Pause,
     Rot,
+    Administer,
 }
 
 struct Run {
@@ -77,6 +81,7 @@ pub fn run(seed: u64) -> Report {
     run.create_streams();
     run.add_clients();
     run.add_sessions();
+    run.add_transactors();
     for _ in 0..ROUNDS {
         if run.world.random.u8(..12) == 0 {
             run.inject();
@@ -125,6 +130,8 @@ impl Run {
             FailDisk,
             Pause,
             Pause,
+            Administer,
+            Administer,
         ];
         let mut faults: Vec<_> = all.into_iter().filter(|_| random.u8(..3) > 0).collect();
         faults.extend((random.u8(..8) == 0).then_some(Rot));
@@ -175,7 +182,8 @@ impl Run {
         loop {
             self.ensure_serving();
             let core = Core(self.world.random.usize(..self.world.settings.cores) as u8);
-            let answer = self.world.send(core, |answer| Command::CreateStream(new.clone(), answer));
+            let answer =
+                self.world.send(core, |answer| Command::create_stream(new.clone(), answer));
             if self.world.random.u8(..12) == 0 {
                 let time = Duration::from_micros(self.world.random.u64(..2000));
                 self.world.run_for(time);
@@ -274,6 +282,36 @@ impl Run {
                 clients.push(Box::new(Client::new(consumer)));
             }
         }
+    }
+
+    fn add_transactors(&mut self) {
+        let targets = self.partitions.iter().filter_map(|partition| match partition.stream {
+            EVENTS => Some((*partition, PRODUCED, Some("live/events/t"))),
+            TABLE => Some((*partition, KEYED, None)),
+            _ => None,
+        });
+        for name in ["teller", "clerk"].into_iter().take(self.world.random.usize(..3)) {
+            self.clients.push(Box::new(Client::new(transactor::Client::new(
+                name,
+                targets.clone().collect(),
+            ))));
+        }
+    }
+
+    /// Grows the stream that collects from all the others, or creates or deletes another like it.
+    /// Nothing waits for the answer, so any other fault may come in the middle.
+    fn administer(&mut self) {
+        let streams = self.world.ask(Core(0), Command::ListStreams);
+        let named = |name| streams.iter().find(|stream| stream.name() == name);
+        let request = match (self.world.random.bool(), named(SCRATCH), named(AUDIT).unwrap()) {
+            (true, _, audit) => audit.change(Edit::Grow(audit.definition.partitions + 1), false),
+            (false, Some(scratch), _) => scratch.change(Edit::Delete, false),
+            (false, None, _) => {
+                let configs = [("mq.filters", "live/#"), ("segment.bytes", "8000")];
+                Request::CreateStream(world::new_stream(SCRATCH, 2, &configs).into())
+            }
+        };
+        self.world.send(Core(0), |answer| Command::Ask(request, answer));
     }
 
     /// Lets the clients act, and then the broker for up to `longest`.
@@ -378,6 +416,7 @@ impl Run {
             // Long enough for retries, sweeps and compaction to begin among the next messages.
             Fault::Pause => self.world.run_for(long),
             Fault::Rot => self.rot(),
+            Fault::Administer => self.administer(),
         }
     }
 
@@ -425,6 +464,14 @@ impl Run {
         self.world.run_for(Duration::from_secs(3));
         self.settle();
 
+        let streams = self.world.ask(Core(0), Command::ListStreams);
+        let audit = streams.iter().find(|stream| stream.name() == AUDIT).unwrap();
+        let all =
+            (0..audit.definition.partitions as i32).map(|index| Partition { stream: AUDIT, index });
+        let added: Vec<_> = all.filter(|partition| !self.partitions.contains(partition)).collect();
+        self.count("partitions added", added.len());
+        self.partitions.extend(added);
+
         let mut reader = Client::new(kafka::Reader::new(self.partitions.clone(), false));
         let history = &mut self.history;
         let until = self.world.now().instant + CALM;
@@ -452,6 +499,7 @@ impl Run {
             "partitions damaged",
             readings.values().filter(|reading| reading.is_damaged).count(),
         );
+        self.count("records never committed", self.history.uncommitted.len());
         self.count("journal files reused", self.world.disk.journals_reused);
         Report { trace: self.world.trace, tally: self.tally }
     }

@@ -18,7 +18,7 @@ use tercet::unstable::codec::kafka::messages::produce_request::{
     PartitionProduceData, TopicProduceData,
 };
 use tercet::unstable::codec::kafka::messages::{
-    CreateTopicsRequest, FetchRequest, ListOffsetsRequest, ProduceRequest,
+    CreateTopicsRequest, DeleteTopicsRequest, FetchRequest, ListOffsetsRequest, ProduceRequest,
 };
 use tercet::unstable::codec::kafka::{self, Request, StrBytes};
 
@@ -66,11 +66,19 @@ pub fn batch(records: &[Record], timestamp: i64, producer: Option<Producer>) -> 
     out.into()
 }
 
-fn text(text: &str) -> StrBytes {
+pub fn text(text: &str) -> StrBytes {
     StrBytes::from_string(text.into())
 }
 
-fn checked(code: i16) -> Answer<()> {
+pub fn produce_request((name, index): Partition<'_>, batch: Bytes) -> ProduceRequest {
+    let data = PartitionProduceData::default().with_index(index).with_records(Some(batch));
+    let topic = TopicProduceData::default().with_name(text(name).into());
+    ProduceRequest::default()
+        .with_acks(-1)
+        .with_topic_data(vec![topic.with_partition_data(vec![data])])
+}
+
+pub fn checked(code: i16) -> Answer<()> {
     ResponseError::try_from_code(code).map_or(Ok(()), Err)
 }
 
@@ -98,12 +106,14 @@ pub trait Kafka {
         checked(response.topics[0].error_code)
     }
 
+    fn delete(&mut self, name: &str) -> Answer<()> {
+        let request = DeleteTopicsRequest::default().with_topic_names(vec![text(name).into()]);
+        checked(self.call(5, &request)?.responses[0].error_code)
+    }
+
     /// Returns the batch's first offset.
-    fn produce(&mut self, (name, index): Partition<'_>, batch: Bytes) -> Answer<i64> {
-        let data = PartitionProduceData::default().with_index(index).with_records(Some(batch));
-        let topic = TopicProduceData::default().with_name(text(name).into());
-        let topics = vec![topic.with_partition_data(vec![data])];
-        let request = ProduceRequest::default().with_acks(-1).with_topic_data(topics);
+    fn produce(&mut self, partition: Partition<'_>, batch: Bytes) -> Answer<i64> {
+        let request = produce_request(partition, batch);
         let answer = &self.call(11, &request)?.responses[0].partition_responses[0];
         checked(answer.error_code).map(|()| answer.base_offset)
     }

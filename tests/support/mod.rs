@@ -6,3 +6,4 @@
 pub mod binary;
 pub mod fixture;
 pub mod kafka;
+pub mod transactor;

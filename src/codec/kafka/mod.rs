@@ -19,7 +19,7 @@ pub use frame::{
     encode_request, encode_response, frame_len,
 };
 pub use guard::MAX_FIELDS;
-pub use kafka_protocol::protocol::{Message, Request, StrBytes};
+pub use kafka_protocol::protocol::{Encodable, HeaderVersion, Message, Request, StrBytes};
 pub use kafka_protocol::{ResponseError, messages};
 
 #[cfg(test)]

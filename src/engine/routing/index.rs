@@ -182,6 +182,16 @@ impl Routes {
         });
     }
 
+    pub fn uncollect(&mut self, filter: &str, stream: StreamId) {
+        self.edit(&filter.into(), |wanted| {
+            wanted
+                .elsewhere
+                .get_or_insert_default()
+                .collectors
+                .retain(|each| each.stream != stream);
+        });
+    }
+
     pub fn count_refusal(&mut self, filter: &str, is_refused: bool) {
         self.refusals = if is_refused { self.refusals + 1 } else { self.refusals - 1 };
         self.edit(&filter.into(), |wanted| {

@@ -5,16 +5,15 @@ use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
 use super::producers::Verdict;
-use super::{PartitionId, Stream, StreamError, Streams, record};
-use crate::batch::{self, Batch, BatchBuilder, BatchError, BatchHeader, Offset, Source};
+use super::{PartitionId, StreamError, Timestamps};
+use crate::batch::{self, BatchBuilder, BatchHeader, Offset, Source, TimestampType};
 use crate::engine::forwarding::{Forwarder, Numbered};
 use crate::engine::pressure::{Bottleneck, Publisher};
-use crate::engine::routing::Matches;
 use crate::engine::ticket::TicketId;
-use crate::engine::{Caller, Engine, PartitionRequest, Produced, Reply};
+use crate::engine::{Caller, Engine, Incarnation, Participant, Produced, Reply, TxnError};
 use crate::log::{Change, Kind, LogId, Stored, Urgency};
 use crate::mesh::{Core, Slot};
-use crate::message::{Origin, Qos};
+use crate::message::Origin;
 use crate::time::Timestamp;
 
 /// Collected records are gathered while a commit is in flight, up to this many bytes a batch.
@@ -56,59 +55,10 @@ pub(super) enum Waiter {
     Publish(Core, TicketId),
     /// A source cannot be told that a write failed: it has acknowledged the record already.
     Forward(Core, TicketId),
-    Produce(Caller, Offset),
+    Produce(Caller, Produced),
 }
 
 impl Engine {
-    /// Checks a request on the core that received it, which spreads the cost of checking batches.
-    /// The error is the reply, if the request has one.
-    pub(in crate::engine) fn admit(
-        &mut self,
-        id: PartitionId,
-        request: PartitionRequest,
-    ) -> Result<PartitionRequest, Option<Reply>> {
-        let stream =
-            self.catalog.by_id(id.stream).filter(|stream| stream.partition(id.index).is_some());
-        match (request, stream) {
-            (PartitionRequest::Produce { batch, qos }, Some(stream)) => {
-                let Streams { scratch, inflated, .. } = &mut self.streams;
-                let limit = self.limits.inflated_batch.saturating_sub(*inflated);
-                scratch.clear();
-                self.work += batch.len();
-                let checked = check_batch(stream, batch, qos, scratch, limit);
-                let spent = match checked {
-                    Err(StreamError::BadBatch(BatchError::InflatesPastLimit { .. })) => limit / 2,
-                    _ => scratch.len(),
-                };
-                (*inflated, self.work) = (*inflated + spent, self.work + spent);
-                let stream = stream.clone();
-                let batch = checked
-                    .and_then(|batch| self.check_destinations(&stream, batch))
-                    .map_err(|error| Reply::Produced(Err(error)))?;
-                Ok(PartitionRequest::Produce { batch, qos })
-            }
-            (request, Some(_)) => Ok(request),
-            (request, None) => Err(request.failure(StreamError::NoSuchPartition)),
-        }
-    }
-
-    /// Refuses a batch if a queue that is full would have to take one of its records.
-    fn check_destinations(&mut self, stream: &Stream, bytes: Bytes) -> Result<Bytes, StreamError> {
-        if !self.routes.has_refusals() || stream.topics.filters.is_empty() {
-            return Ok(bytes);
-        }
-        let batch = Batch::parse(&bytes)?;
-        let records = batch.records(&mut self.streams.scratch, self.limits.inflated_batch)?;
-        let mut matches = Matches::default();
-        let is_refused = batch.source() == Source::Produced
-            && records.flatten().any(|record| {
-                let topic = stream.topics.of_record(record.key, record::claimed_topic(&record));
-                topic.inspect(|topic| self.routes.find(topic, &mut matches)).is_ok()
-                    && matches.is_refused
-            });
-        if is_refused { Err(StreamError::QueueFull) } else { Ok(bytes) }
-    }
-
     pub(super) fn produce(&mut self, id: PartitionId, caller: Caller, batch: &Bytes) {
         let header = BatchHeader::parse(batch).expect("the batch was admitted");
         let verdict = if self.store.is_damaged(id.into()) {
@@ -116,8 +66,11 @@ impl Engine {
         } else if !self.store.is_available() {
             Err(StreamError::DiskUnavailable)
         } else {
-            self.streams.get(id).producers.judge(&header)
+            self.judge(id, &header)
         };
+        // A commit must never be decided for records that a crash could still take.
+        let urgency =
+            if header.is_transactional() { Urgency::Now } else { self.streams.get(id).urgency };
         let base = match verdict {
             Err(error) => {
                 self.counters.refused += header.record_count() as u64;
@@ -132,22 +85,46 @@ impl Engine {
                     partition.producers.record(id, &header, base, self.now, self.limits.producers);
                 partition.next += header.record_count().into();
                 partition.router.note_produced(partition.next);
-                self.store.append(id.into(), batch.into(), changes, partition.urgency);
+                if partition.producers.open_from(header.producer_id()) == Some(base) {
+                    partition.unstable.open(base);
+                }
+                self.store.append(id.into(), batch.into(), changes, urgency);
                 self.counters.received[Origin::Kafka as usize] += header.record_count() as u64;
                 base
             }
         };
-        self.wait(
-            id,
-            Waiter::Produce(caller, base),
-            (caller.core, Publisher::Connection(caller.connection)),
-        );
+        let is_stamped = header.timestamp_type() == TimestampType::LogAppendTime;
+        let appended_at = is_stamped.then(|| Timestamp(header.max_timestamp()));
+        let produced = Produced { base, start: self.store.bounds(id.into()).start, appended_at };
+        let from = (caller.core, Publisher::Connection(caller.connection));
+        self.wait(id, Waiter::Produce(caller, produced), urgency, from);
+    }
+
+    fn judge(&mut self, id: PartitionId, batch: &BatchHeader<'_>) -> Result<Verdict, StreamError> {
+        let producers = &self.streams.get(id).producers;
+        let verdict = producers.judge(batch)?;
+        let by = Incarnation { producer: batch.producer_id(), epoch: batch.producer_epoch() };
+        let allowed = match verdict {
+            Verdict::New if batch.is_transactional() => {
+                self.check_enlisted(Participant::Partition(id), by)
+            }
+            Verdict::New if producers.open_from(by.producer).is_some() => Err(TxnError::NotOpen),
+            _ => Ok(()),
+        };
+        allowed.map(|()| verdict).map_err(|error| match error {
+            TxnError::Fenced => StreamError::StaleEpoch,
+            _ => StreamError::OutsideTransaction,
+        })
     }
 
     /// Never refuses: the publisher's core has admitted the message on behalf of all its streams.
     pub(in crate::engine) fn collect(&mut self, incoming: &Incoming<'_>, from: (Core, Publisher)) {
         let (id, streams) = (incoming.partition, &mut self.streams);
-        let partition = streams.partitions.get_mut(&id).expect("a partition in use is open");
+        // Its stream was deleted while the record was on its way.
+        let Some(partition) = streams.partitions.get_mut(&id) else {
+            return self.settle_tickets(incoming.ticket.map(|ticket| (from.0, ticket)), true);
+        };
+        let urgency = partition.urgency;
         let is_repeat = (incoming.source)
             .is_some_and(|Numbered { by, number }| partition.marks.get(&by) >= Some(&number));
         if !is_repeat {
@@ -173,17 +150,22 @@ impl Engine {
             }
         }
         match (incoming.ticket, incoming.source) {
-            (Some(ticket), Some(_)) => self.wait(id, Waiter::Forward(from.0, ticket), from),
-            (Some(ticket), None) => self.wait(id, Waiter::Publish(from.0, ticket), from),
+            (Some(ticket), Some(_)) => {
+                self.wait(id, Waiter::Forward(from.0, ticket), Urgency::Now, from)
+            }
+            (Some(ticket), None) => self.wait(id, Waiter::Publish(from.0, ticket), urgency, from),
             (None, _) => self.slow_if_behind(from),
         }
     }
 
     pub(super) fn seal_batch(&mut self, id: PartitionId) {
-        let partition = self.streams.get(id);
+        let Some(partition) = self.streams.partitions.get_mut(&id) else { return };
         let Some(open) = partition.open.take() else { return };
         let OpenBatch { builder, mut bytes, sources } = *open;
         builder.finish(&mut bytes, Offset(0));
+        if partition.stream.settings.timestamps == Timestamps::Appended {
+            batch::set_log_append_time(&mut bytes, self.now.wall.0);
+        }
         let mark =
             |source: &Forwarder| Change::put(&(id, *source), &ForwardMark(partition.marks[source]));
         self.store.append(
@@ -211,17 +193,23 @@ impl Engine {
         }
     }
 
-    /// Answers `waiter` once all that the partition has taken so far is durable.
-    fn wait(&mut self, id: PartitionId, waiter: Waiter, from: (Core, Publisher)) {
+    /// Answers `waiter` once all that the partition has taken so far is durable, if that is urgent.
+    pub(super) fn wait(
+        &mut self,
+        id: PartitionId,
+        waiter: Waiter,
+        urgency: Urgency,
+        from: (Core, Publisher),
+    ) {
         self.slow_if_behind(from);
         let partition = self.streams.get(id);
         let is_forward = matches!(waiter, Waiter::Forward(..));
         let is_durable =
             partition.open.is_none() && self.store.bounds(id.into()).durable == partition.next;
-        if is_durable || (partition.urgency == Urgency::Interval && !is_forward) {
-            self.answer(id, [waiter], true);
+        if is_durable || urgency == Urgency::Interval {
+            self.answer([waiter], Ok(()));
         } else if self.store.is_stalled() && !is_forward {
-            self.answer(id, [waiter], false);
+            self.answer([waiter], Err(StreamError::Unknown));
         } else {
             partition.waiters.push_back((partition.next, waiter));
         }
@@ -231,7 +219,7 @@ impl Engine {
         let durable = self.store.bounds(id.into()).durable;
         let mut waiters = std::mem::take(&mut self.streams.get(id).waiters);
         let count = waiters.partition_point(|(end, _)| *end <= durable);
-        self.answer(id, waiters.drain(..count).map(|(_, waiter)| waiter), true);
+        self.answer(waiters.drain(..count).map(|(_, waiter)| waiter), Ok(()));
         // A burst must not leave each of many partitions with a large queue for good.
         waiters.shrink_to(2 * (waiters.len() + count));
         self.streams.get(id).waiters = waiters;
@@ -246,67 +234,35 @@ impl Engine {
             let told: std::collections::VecDeque<_>;
             (*waiters, told) =
                 waiters.drain(..).partition(|(_, waiter)| matches!(waiter, Waiter::Forward(..)));
-            self.answer(id, told.into_iter().map(|(_, waiter)| waiter), false);
+            self.answer(told.into_iter().map(|(_, waiter)| waiter), Err(StreamError::Unknown));
         }
+    }
+
+    /// The partition is being deleted, and so has all that it needs.
+    pub(super) fn dismiss_waiters(&mut self, id: PartitionId) {
+        let waiters = std::mem::take(&mut self.streams.get(id).waiters);
+        self.answer(
+            waiters.into_iter().map(|(_, waiter)| waiter),
+            Err(StreamError::NoSuchPartition),
+        );
     }
 
     fn answer(
         &mut self,
-        id: PartitionId,
         waiters: impl IntoIterator<Item = Waiter>,
-        is_stored: bool,
+        result: Result<(), StreamError>,
     ) {
-        let mut produces: SmallVec<[(Caller, Offset); 4]> = SmallVec::new();
+        let mut produces: SmallVec<[(Caller, Produced); 4]> = SmallVec::new();
         let tickets = waiters.into_iter().filter_map(|waiter| match waiter {
             Waiter::Publish(core, ticket) | Waiter::Forward(core, ticket) => Some((core, ticket)),
-            Waiter::Produce(caller, base) => {
-                produces.push((caller, base));
+            Waiter::Produce(caller, produced) => {
+                produces.push((caller, produced));
                 None
             }
         });
-        self.settle_tickets(tickets, is_stored);
-        for (caller, base) in produces {
-            let produced = Produced { base, start: self.store.bounds(id.into()).start };
-            self.reply(
-                caller,
-                Reply::Produced(is_stored.then_some(produced).ok_or(StreamError::Unknown)),
-            );
+        self.settle_tickets(tickets, result != Err(StreamError::Unknown));
+        for (caller, produced) in produces {
+            self.reply(caller, Reply::Produced(result.clone().map(|()| produced)));
         }
     }
-}
-
-/// Returns the batch as it is to be stored: with its records untouched, and mostly uncopied.
-fn check_batch(
-    stream: &Stream,
-    bytes: Bytes,
-    qos: Qos,
-    scratch: &mut Vec<u8>,
-    inflate_limit: usize,
-) -> Result<Bytes, StreamError> {
-    let batch = Batch::parse(&bytes)?;
-    if batch.total_len() < bytes.len() {
-        return Err(StreamError::BadRecord("a request may hold only one batch for each partition"));
-    } else if bytes.len() > stream.settings.max_message {
-        return Err(StreamError::TooLarge { limit: stream.settings.max_message });
-    }
-    let summary = batch::validate(&batch, scratch, inflate_limit)?;
-    if batch.is_transactional() {
-        return Err(StreamError::Transactional);
-    } else if summary.has_null_key && stream.settings.policy.compaction.is_some() {
-        return Err(StreamError::BadRecord("a compacted stream takes no record without a key"));
-    }
-    if stream.topics.needs_key() {
-        for record in batch.records(scratch, inflate_limit)?.flatten() {
-            let topic = stream.topics.of_record(record.key, record::claimed_topic(&record));
-            topic.map_err(StreamError::BadRecord)?;
-        }
-    }
-    let source = if qos == Qos::AtMostOnce { Source::Unacknowledged } else { Source::Produced };
-    if (batch.source(), batch.max_timestamp()) == (source, summary.max_timestamp) {
-        return Ok(bytes);
-    }
-    let mut edited = bytes.to_vec();
-    batch::set_max_timestamp(&mut edited, summary.max_timestamp);
-    batch::set_source(&mut edited, source);
-    Ok(edited.into())
 }

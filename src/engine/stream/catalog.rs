@@ -6,7 +6,8 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::{FILTERS_CONFIG, Settings, StreamError, Topics};
+use super::{Config, ConfigEdit, FILTERS_CONFIG, Settings, StreamError, Topics};
+use crate::engine::Request;
 use crate::log::LogId;
 
 const MAX_NAME_LEN: usize = 249;
@@ -42,6 +43,26 @@ pub struct NewStream {
     pub configs: BTreeMap<String, String>,
     /// Checks everything and creates nothing.
     pub validate_only: bool,
+    /// The replication factor that was asked for, if any. There is one copy whatever it says.
+    pub copies: u16,
+}
+
+#[derive(Clone, Debug)]
+pub struct StreamChange {
+    pub stream: StreamId,
+    pub edit: Edit,
+    pub validate_only: bool,
+}
+
+#[derive(Clone, Debug)]
+pub enum Edit {
+    /// To this many partitions.
+    Grow(u32),
+    Configure {
+        from_defaults: bool,
+        edits: Vec<(String, ConfigEdit)>,
+    },
+    Delete,
 }
 
 /// A stream as it is stored.
@@ -72,6 +93,40 @@ impl Stream {
             Topics::new(&definition.name, filters, settings.policy.compaction.is_some())
                 .map_err(|reason| StreamError::BadConfig(format!("{FILTERS_CONFIG}: {reason}")))?;
         Ok(Self { definition, settings, topics })
+    }
+
+    pub fn change(&self, edit: Edit, validate_only: bool) -> Request {
+        Request::ChangeStream(Box::new(StreamChange { stream: self.id(), edit, validate_only }))
+    }
+
+    pub(super) fn configured(
+        &self,
+        from_defaults: bool,
+        edits: Vec<(String, ConfigEdit)>,
+    ) -> Result<Self, StreamError> {
+        let mut definition = self.definition.clone();
+        definition.configs.retain(|_, _| !from_defaults);
+        let names_filters = edits.iter().any(|(name, _)| name == FILTERS_CONFIG);
+        for (name, edit) in edits {
+            let old = definition.configs.remove(&name);
+            let new = edit.apply(Config::named(&name)?, old.as_deref())?;
+            definition.configs.extend(new.map(|value| (name, value)));
+        }
+        let mut new = Self::new(definition)?;
+        // A change of its cleanup policy must not begin to show its records to every subscriber.
+        if !names_filters && self.topics.filters.is_empty() && !new.topics.filters.is_empty() {
+            new.definition.configs.insert(FILTERS_CONFIG.into(), super::topics::NO_FILTER.into());
+            new = Self::new(new.definition)?;
+        }
+        Ok(new)
+    }
+
+    /// Whether both have each message in the same partition, and publish each record on the same topic.
+    pub(super) fn places_like(&self, other: &Self) -> bool {
+        let way = |stream: &Self| {
+            (stream.definition.partitions, stream.settings.policy.compaction.is_some())
+        };
+        self.topics == other.topics && way(self) == way(other)
     }
 
     pub fn id(&self) -> StreamId {
@@ -119,6 +174,13 @@ impl Catalog {
         self.by_name.insert(stream.name().to_owned(), stream.clone());
         self.by_uuid.insert(stream.uuid(), stream.clone());
         self.by_id.insert(stream.id(), stream);
+    }
+
+    pub fn remove(&mut self, id: StreamId) -> Option<Arc<Stream>> {
+        let stream = self.by_id.remove(&id)?;
+        self.by_name.remove(stream.name());
+        self.by_uuid.remove(&stream.uuid());
+        Some(stream)
     }
 
     pub fn by_name(&self, name: &str) -> Option<&Arc<Stream>> {

@@ -24,8 +24,14 @@ pub enum StreamError {
     BadRecord(&'static str),
     #[error("the batch is larger than the stream's limit of {limit} bytes")]
     TooLarge { limit: usize },
-    #[error("transactions are not supported")]
-    Transactional,
+    #[error("a record's timestamp is further from the broker's time than the stream allows")]
+    BadTimestamp,
+    #[error("the batch is not part of a transaction that has added this partition")]
+    OutsideTransaction,
+    #[error("the stream has {present} partition(s), and can only be given more")]
+    NotMorePartitions { present: u32 },
+    #[error("records cannot be deleted from a stream that is only compacted")]
+    OnlyCompacted,
     #[error("the batch's sequence number is not the producer's next")]
     OutOfOrderSequence,
     #[error("the producer has a newer epoch")]

@@ -1,13 +1,15 @@
 //! The partitions that this core owns, and what the store's events mean for them.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 
 use foldhash::fast::FixedState;
 use hashbrown::HashMap;
 
 use super::append::{ForwardMark, OpenBatch, Waiter};
-use super::creation::Creations;
+use super::changes::Changes;
+use super::isolation::Unstable;
+use super::lifecycle::{Overlaps, Pauses};
 use super::producers::{ProducerState, Producers};
 use super::router::{Router, Routers, RoutingCursor};
 use super::{PartitionId, Stream, StreamError};
@@ -16,7 +18,9 @@ use crate::buffer::Pool;
 use crate::config::SyncMode;
 use crate::engine::forwarding::Forwarder;
 use crate::engine::spool::is_spool;
-use crate::engine::{Caller, ConnectionId, Engine, Note, PartitionRequest, Token};
+use crate::engine::{
+    Caller, ConnectionId, Described, Engine, Isolation, Note, PartitionRequest, Reply, Token,
+};
 use crate::log::{self, FileResult, OpId, StorageError, Store, Urgency};
 use crate::mesh::Core;
 use crate::time::{Instant, earliest};
@@ -38,10 +42,11 @@ pub(super) struct Partition {
     pub open: Option<Box<OpenBatch>>,
     /// Each waits for the log to be durable up to its offset. The offsets ascend.
     pub waiters: VecDeque<(Offset, Waiter)>,
-    pub watches: BTreeMap<(Core, ConnectionId), (Token, Offset)>,
+    pub watches: BTreeMap<(Core, ConnectionId), (Token, Offset, Isolation)>,
     /// Reads that wait for the disk, with the offset that each has got to.
     pub loading: Vec<(Caller, PartitionRequest, Offset)>,
     pub producers: Producers,
+    pub unstable: Unstable,
     /// For each forwarder, the last of its numbers that is here.
     pub marks: BTreeMap<Forwarder, Offset>,
     pub router: Router,
@@ -60,7 +65,9 @@ pub(in crate::engine) struct Streams {
     /// hold the shard for minutes. One that is too large costs half of what is left, so that the
     /// frame's other partitions are still served.
     pub(in crate::engine) inflated: usize,
-    pub(super) creations: Creations,
+    pub(super) changes: Changes,
+    pub(super) overlaps: Overlaps,
+    pub(super) pauses: Pauses,
     pub(super) routers: Routers,
 }
 
@@ -83,8 +90,13 @@ impl Streams {
         self.partitions.get_mut(&id).expect("a partition is opened before any core uses it")
     }
 
-    pub fn has_creations(&self) -> bool {
-        self.creations.has_pending()
+    pub fn has_changes(&self) -> bool {
+        self.changes.has_pending()
+    }
+
+    /// The partitions that the table has something for, and that no stream has opened.
+    pub(super) fn take_unopened(&mut self) -> BTreeSet<PartitionId> {
+        std::mem::take(&mut self.restored).into_keys().collect()
     }
 
     pub fn has_open_batches(&self) -> bool {
@@ -93,7 +105,8 @@ impl Streams {
 }
 
 impl Engine {
-    pub(in crate::engine) fn open_stream(&mut self, stream: &Arc<Stream>) {
+    /// Opens this core's partitions of a stream, or gives those that are open its new definition.
+    pub(super) fn open_stream(&mut self, stream: &Arc<Stream>) {
         let urgency = match stream.settings.sync.unwrap_or(self.sync) {
             SyncMode::Always => Urgency::Now,
             SyncMode::Interval => Urgency::Interval,
@@ -102,10 +115,20 @@ impl Engine {
             if self.owner_of(id) != self.placement.here() {
                 continue;
             }
+            self.store.open(id.into(), stream.settings.policy);
+            if let Some(partition) = self.streams.partitions.get_mut(&id) {
+                (partition.stream, partition.urgency) = (stream.clone(), urgency);
+                self.open_router(id);
+                continue;
+            }
             let Restored { producers, marks, cursor } =
                 self.streams.restored.remove(&id).unwrap_or_default();
-            self.store.open(id.into(), stream.settings.policy);
-            let bounds = self.store.bounds(id.into());
+            let (bounds, mut unstable) = (self.store.bounds(id.into()), Unstable::default());
+            producers
+                .known()
+                .filter_map(|known| known.open_from)
+                .for_each(|first| unstable.open(first));
+            let router = Router::new(cursor, bounds, unstable.stable(bounds.durable));
             let partition = Partition {
                 stream: stream.clone(),
                 urgency,
@@ -116,7 +139,8 @@ impl Engine {
                 loading: Vec::new(),
                 producers,
                 marks,
-                router: Router::new(cursor, bounds),
+                unstable,
+                router,
             };
             self.streams.partitions.insert(id, partition);
             self.open_router(id);
@@ -144,12 +168,33 @@ impl Engine {
         request: PartitionRequest,
     ) {
         match request {
+            // Its stream was deleted while the request was on its way.
+            _ if !self.streams.partitions.contains_key(&id) => {
+                let reply = request.failure(StreamError::NoSuchPartition);
+                reply.into_iter().for_each(|reply| self.reply(caller, reply));
+            }
             PartitionRequest::Produce { batch, .. } => self.produce(id, caller, &batch),
-            PartitionRequest::Watch(beyond) => self.watch(id, caller, beyond),
+            PartitionRequest::DeleteBefore(offset) => self.delete_before(id, caller, offset),
+            PartitionRequest::Describe => {
+                let (bounds, bytes) = (self.store.bounds(id.into()), self.store.bytes(id.into()));
+                let (start, stable, end) = (bounds.start, self.stable(id), bounds.durable);
+                let is_damaged = self.store.is_damaged(id.into());
+                self.reply(
+                    caller,
+                    Reply::Described(Ok(Described { start, stable, end, bytes, is_damaged })),
+                );
+            }
+            PartitionRequest::ListProducers => {
+                let known = self.streams.get(id).producers.known().collect();
+                self.reply(caller, Reply::Producers(Ok(known)));
+            }
+            PartitionRequest::Watch(beyond, isolation) => {
+                self.watch(id, caller, (beyond, isolation))
+            }
             PartitionRequest::Unwatch => {
                 self.streams.get(id).watches.remove(&(caller.core, caller.connection));
             }
-            PartitionRequest::Read { .. } | PartitionRequest::Locate(_) => {
+            PartitionRequest::Read { .. } | PartitionRequest::Locate(..) => {
                 self.read(id, caller, request, Offset(0));
             }
         }
@@ -160,18 +205,14 @@ impl Engine {
         // Handled at once, since the next completion may push a loaded span out of the cache.
         while let Some(event) = self.store.poll_event() {
             match event {
-                log::Event::Durable(log)
-                | log::Event::Loaded(log)
-                | log::Event::Unreadable(log)
-                | log::Event::Damaged(log)
-                    if is_spool(log) =>
-                {
-                    self.spool_event(&event)
-                }
+                _ if event.log().is_some_and(is_spool) => self.spool_event(&event),
+                _ if event.log().is_some_and(|log| {
+                    !self.streams.partitions.contains_key(&PartitionId::from(log))
+                }) => {}
                 log::Event::Durable(log) => {
                     self.acknowledge(log.into());
                     self.fire_watches(log.into());
-                    self.wake_router(log.into());
+                    self.open_router(log.into());
                 }
                 log::Event::Loaded(log) => self.resume_reads(log.into(), None),
                 log::Event::Unreadable(log) => {
@@ -209,10 +250,8 @@ impl Engine {
 
     pub(in crate::engine) fn streams_deadline(&self) -> Option<Instant> {
         let routers = &self.streams.routers;
-        let creations = self.can_advance_creations().then_some(Instant(0));
-        earliest(
-            creations.or(routers.next_run().filter(|_| self.is_serving)),
-            routers.cursors_due(),
-        )
+        let changes =
+            (self.can_advance_changes() || self.can_confirm_pauses()).then_some(Instant(0));
+        earliest(changes.or(routers.next_run().filter(|_| self.is_serving)), routers.cursors_due())
     }
 }

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::{PartitionId, StreamError};
 use crate::batch::{BatchHeader, Offset};
 use crate::engine::Engine;
+use crate::engine::txn::Marker;
 use crate::log::{Change, Kind, LogId, Stored};
 use crate::mesh::Slot;
 use crate::time::{Instant, Now, Timestamp};
@@ -30,6 +31,8 @@ pub(super) struct ProducerState {
     epoch: i16,
     last_seen: Timestamp,
     batches: VecDeque<Appended>,
+    /// The first offset of its open transaction.
+    open_from: Option<Offset>,
     /// The start of this run, for a producer from an earlier one.
     #[serde(skip)]
     last_heard: Instant,
@@ -54,6 +57,15 @@ impl Stored for ProducerState {
     }
 }
 
+#[derive(Debug)]
+pub struct KnownProducer {
+    pub id: i64,
+    pub epoch: i16,
+    pub last_sequence: Option<i32>,
+    pub last_seen: Timestamp,
+    pub open_from: Option<Offset>,
+}
+
 pub(super) enum Verdict {
     New,
     /// It is stored already, at this offset.
@@ -63,13 +75,27 @@ pub(super) enum Verdict {
 #[derive(Debug, Default)]
 pub(super) struct Producers {
     states: BTreeMap<i64, ProducerState>,
+    /// Those that may be forgotten, since they have no transaction open.
     by_last_seen: BTreeSet<(Timestamp, i64)>,
 }
 
 impl Producers {
     pub fn insert(&mut self, producer: i64, state: ProducerState) {
-        self.by_last_seen.insert((state.last_seen, producer));
+        self.by_last_seen.extend(state.open_from.is_none().then_some((state.last_seen, producer)));
         self.states.insert(producer, state);
+    }
+
+    pub fn open_from(&self, producer: i64) -> Option<Offset> {
+        self.states.get(&producer)?.open_from
+    }
+
+    pub fn known(&self) -> impl Iterator<Item = KnownProducer> {
+        self.states.iter().map(
+            |(id, &ProducerState { epoch, last_seen, open_from, ref batches, .. })| {
+                let last_sequence = batches.back().map(|last| last.last_sequence);
+                KnownProducer { id: *id, epoch, last_sequence, last_seen, open_from }
+            },
+        )
     }
 
     /// A producer that is not known may start anywhere, as on Kafka: it may have been forgotten.
@@ -104,25 +130,53 @@ impl Producers {
         limit: usize,
     ) -> Vec<Change> {
         let Some(producer) = batch.producer() else { return Vec::new() };
-        let mut batches = VecDeque::new();
-        if let Some(old) = self.states.remove(&producer.id) {
-            self.by_last_seen.remove(&(old.last_seen, producer.id));
-            if old.epoch == producer.epoch {
+        let mut state = self.take(producer.id, producer.epoch, now);
+        if state.batches.len() == BATCHES_REMEMBERED {
+            state.batches.pop_front();
+        }
+        let (first_sequence, last_sequence) = (producer.base_sequence, batch.last_sequence());
+        state.batches.push_back(Appended { first_sequence, last_sequence, base });
+        state.open_from = state.open_from.or(batch.is_transactional().then_some(base));
+        self.put((partition, producer.id), state, now, limit)
+    }
+
+    /// Returns the first offset of the transaction that the marker ends, if that wrote here, and the
+    /// changes that must be committed with it. From now on an older epoch is refused.
+    pub fn end_transaction(
+        &mut self,
+        partition: PartitionId,
+        Marker { producer, epoch, .. }: Marker,
+        now: Now,
+        limit: usize,
+    ) -> (Option<Offset>, Vec<Change>) {
+        let mut state = self.take(producer, epoch, now);
+        (state.open_from.take(), self.put((partition, producer), state, now, limit))
+    }
+
+    /// Takes out a producer's state as it is in `epoch`, heard from just now.
+    fn take(&mut self, producer: i64, epoch: i16, now: Now) -> ProducerState {
+        let (mut batches, mut open_from) = (VecDeque::new(), None);
+        if let Some(old) = self.states.remove(&producer) {
+            self.by_last_seen.remove(&(old.last_seen, producer));
+            open_from = old.open_from;
+            if old.epoch == epoch {
                 batches = old.batches;
             }
         }
-        if batches.len() == BATCHES_REMEMBERED {
-            batches.pop_front();
-        }
-        let (first_sequence, last_sequence) = (producer.base_sequence, batch.last_sequence());
-        batches.push_back(Appended { first_sequence, last_sequence, base });
         // Never behind another's, or a clock set back would make this one the first to be forgotten.
         let last_seen =
             self.by_last_seen.last().map_or(now.wall, |(latest, _)| now.wall.max(*latest));
-        let state =
-            ProducerState { epoch: producer.epoch, last_seen, batches, last_heard: now.instant };
+        ProducerState { epoch, last_seen, batches, open_from, last_heard: now.instant }
+    }
 
-        let mut changes = vec![Change::put(&(partition, producer.id), &state)];
+    fn put(
+        &mut self,
+        id @ (partition, producer): (PartitionId, i64),
+        state: ProducerState,
+        now: Now,
+        limit: usize,
+    ) -> Vec<Change> {
+        let mut changes = vec![Change::put(&id, &state)];
         if let Some(&(last_seen, oldest)) = self.by_last_seen.first()
             && (self.states.len() >= limit
                 || (last_seen + FORGOTTEN_AFTER < now.wall
@@ -132,7 +186,7 @@ impl Producers {
             self.states.remove(&oldest);
             changes.push(Change::delete::<ProducerState>(&(partition, oldest)));
         }
-        self.insert(producer.id, state);
+        self.insert(producer, state);
         changes
     }
 }

@@ -4,7 +4,9 @@ use bytes::Bytes;
 
 use super::{PartitionId, StreamError};
 use crate::batch::{self, Offset};
-use crate::engine::{Caller, Engine, Located, PartitionRequest, Position, Records, Reply};
+use crate::engine::{
+    Caller, Engine, Isolation, Located, PartitionRequest, Position, Records, Reply,
+};
 use crate::log::Read;
 use crate::time::Timestamp;
 
@@ -20,8 +22,11 @@ impl PartitionRequest {
         match self {
             PartitionRequest::Produce { .. } => Some(Reply::Produced(Err(error))),
             PartitionRequest::Read { .. } => Some(Reply::Read(Err(error))),
-            PartitionRequest::Locate(_) => Some(Reply::Located(Err(error))),
-            PartitionRequest::Watch(_) => Some(Reply::Grown),
+            PartitionRequest::Locate(..) => Some(Reply::Located(Err(error))),
+            PartitionRequest::DeleteBefore(_) => Some(Reply::Deleted(Err(error))),
+            PartitionRequest::Describe => Some(Reply::Described(Err(error))),
+            PartitionRequest::ListProducers => Some(Reply::Producers(Err(error))),
+            PartitionRequest::Watch(..) => Some(Reply::Grown),
             PartitionRequest::Unwatch => None,
         }
     }
@@ -38,12 +43,12 @@ impl Engine {
     ) {
         let reply = match request {
             _ if self.store.is_damaged(id.into()) => Ok(request.failure(StreamError::Damaged)),
-            PartitionRequest::Read { from, max_bytes } => {
-                self.read_records(id, from, max_bytes).map(|records| Some(Reply::Read(records)))
-            }
-            PartitionRequest::Locate(position) => {
-                self.locate(id, position, searched).map(|located| Some(Reply::Located(Ok(located))))
-            }
+            PartitionRequest::Read { from, max_bytes, isolation } => self
+                .read_records(id, (from, max_bytes), isolation)
+                .map(|records| Some(Reply::Read(records))),
+            PartitionRequest::Locate(position, isolation) => self
+                .locate(id, (position, isolation), searched)
+                .map(|located| Some(Reply::Located(Ok(located)))),
             _ => unreachable!("only reads and lookups come here"),
         };
         match reply {
@@ -57,18 +62,24 @@ impl Engine {
     fn read_records(
         &mut self,
         id: PartitionId,
-        from: Offset,
-        max_bytes: usize,
+        (from, max_bytes): (Offset, usize),
+        isolation: Isolation,
     ) -> Result<Result<Records, StreamError>, Loading> {
         let bounds = self.store.bounds(id.into());
-        let (start, end) = (bounds.start, bounds.durable);
+        let (start, stable, end) = (bounds.start, self.stable(id), bounds.durable);
+        if from < start {
+            return Ok(Err(StreamError::OutOfRange { start, end }));
+        }
         // A producer may know of offsets that are not yet synced, or even handed to the store.
         let is_early = from > end && from <= self.streams.get(id).next;
-        Ok(match self.store.read(id.into(), from, max_bytes) {
-            Read::Ready { chunks, next } => Ok(Records { chunks, next, start, end }),
+        let (read, aborted) = self.read_isolated(id, (from, max_bytes), isolation);
+        Ok(match read {
+            Read::Ready { chunks, next } => {
+                Ok(Records { chunks, aborted, next, start, stable, end })
+            }
             Read::Loading => return Err(Loading(from)),
             Read::OutOfRange if is_early => {
-                Ok(Records { chunks: Vec::new(), next: from, start, end })
+                Ok(Records { chunks: Vec::new(), aborted, next: from, start, stable, end })
             }
             Read::OutOfRange => Err(StreamError::OutOfRange { start, end }),
             Read::Damaged => Err(StreamError::Damaged),
@@ -78,22 +89,24 @@ impl Engine {
     fn locate(
         &mut self,
         id: PartitionId,
-        position: Position,
+        (position, isolation): (Position, Isolation),
         searched: Offset,
     ) -> Result<Option<Located>, Loading> {
         let (log, bounds) = (id.into(), self.store.bounds(id.into()));
+        let end = self.visible_end(id, isolation).max(bounds.start);
         let time = match position {
             Position::Start => return Ok(Some(Located { offset: bounds.start, timestamp: None })),
-            Position::End => return Ok(Some(Located { offset: bounds.durable, timestamp: None })),
+            Position::End => return Ok(Some(Located { offset: end, timestamp: None })),
             Position::Time(time) => time.0,
             Position::LatestTime => self.store.max_timestamp(log),
         };
-        let mut from = self.store.offset_near(log, time).max(searched);
-        while from < bounds.durable {
-            let Read::Ready { chunks, next } = self.store.read(log, from, SEARCH_STEP) else {
+        let mut from = self.store.offset_near(log, time).max(searched).max(bounds.start);
+        while from < end {
+            let Read::Ready { chunks, next } = self.store.read_before(log, from..end, SEARCH_STEP)
+            else {
                 return Err(Loading(from));
             };
-            if let Some(found) = self.first_at_or_after(&chunks, time) {
+            if let Some(found) = self.first_at_or_after(&chunks, from, time) {
                 return Ok(Some(found));
             }
             from = next;
@@ -101,12 +114,14 @@ impl Engine {
         Ok(None)
     }
 
-    fn first_at_or_after(&mut self, chunks: &[Bytes], time: i64) -> Option<Located> {
+    fn first_at_or_after(&mut self, chunks: &[Bytes], from: Offset, time: i64) -> Option<Located> {
         let batches = chunks.iter().flat_map(|chunk| batch::batches(chunk).flatten());
         batches.filter(|batch| batch.max_timestamp() >= time).find_map(|batch| {
             let records =
                 batch.records(&mut self.streams.scratch, self.limits.inflated_batch).ok()?;
-            let record = records.flatten().find(|record| record.timestamp >= time)?;
+            let record = records
+                .flatten()
+                .find(|record| record.timestamp >= time && record.offset >= from)?;
             Some(Located { offset: record.offset, timestamp: Some(Timestamp(record.timestamp)) })
         })
     }
@@ -122,20 +137,39 @@ impl Engine {
         if error.is_some() { self.retry_router(id) } else { self.feed_router(id) }
     }
 
-    pub(super) fn watch(&mut self, id: PartitionId, caller: Caller, beyond: Offset) {
+    pub(super) fn watch(
+        &mut self,
+        id: PartitionId,
+        caller: Caller,
+        (beyond, isolation): (Offset, Isolation),
+    ) {
+        let has_grown = self.visible_end(id, isolation) > beyond;
         let watches = &mut self.streams.get(id).watches;
-        if self.store.bounds(id.into()).durable > beyond {
+        if has_grown {
             watches.remove(&(caller.core, caller.connection));
             self.reply(caller, Reply::Grown);
         } else {
-            watches.insert((caller.core, caller.connection), (caller.token, beyond));
+            watches.insert((caller.core, caller.connection), (caller.token, beyond, isolation));
         }
     }
 
     pub(super) fn fire_watches(&mut self, id: PartitionId) {
-        let durable = self.store.bounds(id.into()).durable;
-        let fired = self.streams.get(id).watches.extract_if(.., |_, (_, beyond)| durable > *beyond);
-        for ((core, connection), (token, _)) in fired.collect::<Vec<_>>() {
+        let ends = (self.store.bounds(id.into()).durable, self.stable(id));
+        self.fire_watches_before(id, ends);
+    }
+
+    /// Does nothing unless the partition is this core's.
+    pub(super) fn fire_all_watches(&mut self, id: PartitionId) {
+        if self.streams.partitions.contains_key(&id) {
+            self.fire_watches_before(id, (Offset(i64::MAX), Offset(i64::MAX)));
+        }
+    }
+
+    fn fire_watches_before(&mut self, id: PartitionId, (durable, stable): (Offset, Offset)) {
+        let fired = self.streams.get(id).watches.extract_if(.., |_, (_, beyond, isolation)| {
+            *beyond < if *isolation == Isolation::Uncommitted { durable } else { stable }
+        });
+        for ((core, connection), (token, ..)) in fired.collect::<Vec<_>>() {
             self.reply(Caller { core, connection, token }, Reply::Grown);
         }
     }

@@ -1,4 +1,4 @@
-//! Publishes the records that clients produce to a partition, once they are synced.
+//! Publishes the records that clients produce to a partition, once they are synced and stable.
 //!
 //! A stored cursor follows what streams and queues have confirmed, and holds retention back. After a
 //! crash the router goes on from it, and each destination skips what it has already.
@@ -10,15 +10,14 @@ use std::time::Duration;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use super::partition::Partition;
-use super::{PartitionId, Stream, record};
+use super::{PartitionId, Stream, StreamId, record};
 use crate::batch::{self, Cursor, Offset, Record, Source};
 use crate::buffer::{SHARE_FROM, Slice};
 use crate::engine::forwarding::{Forwarder, Numbered};
 use crate::engine::pressure::Publisher;
 use crate::engine::publish::Passage;
 use crate::engine::ticket::{Holder, TicketId};
-use crate::engine::{Consumers, Engine};
+use crate::engine::{Consumers, Engine, Isolation};
 use crate::log::{Bounds, Change, Kind, LogId, Read, Stored, Urgency};
 use crate::mesh::Slot;
 use crate::message::topic::has_wildcard;
@@ -61,20 +60,23 @@ pub(super) struct Router {
     /// Where each unconfirmed step ends, and its ticket until that is settled.
     steps: VecDeque<(Offset, Option<TicketId>)>,
     confirmed: Offset,
+    /// The cursor, as the table has it.
+    stored: Offset,
     holds: u32,
     is_queued: bool,
 }
 
 impl Router {
-    pub fn new(cursor: Offset, bounds: Bounds) -> Self {
-        let next = cursor.clamp(bounds.start, bounds.durable);
+    pub fn new(cursor: Offset, bounds: Bounds, stable: Offset) -> Self {
+        let next = cursor.clamp(bounds.kept, bounds.durable);
         Self {
             next,
             read_to: next,
             chunks: VecDeque::new(),
             current: None,
             produced_to: bounds.durable,
-            live_from: bounds.durable,
+            live_from: stable,
+            stored: next,
             steps: VecDeque::new(),
             confirmed: next,
             holds: 0,
@@ -86,8 +88,14 @@ impl Router {
         self.produced_to = end;
     }
 
+    fn skip_to(&mut self, offset: Offset) {
+        (self.next, self.read_to, self.current) = (offset, offset, None);
+        self.chunks.clear();
+    }
+
+    /// A read may have held nothing but markers and aborted records.
     fn has_input(&self) -> bool {
-        self.current.is_some() || !self.chunks.is_empty()
+        self.current.is_some() || !self.chunks.is_empty() || self.next < self.read_to
     }
 
     /// The next batch that a client produced, inflated.
@@ -107,6 +115,8 @@ impl Router {
 #[derive(Debug, Default)]
 pub(super) struct Routers {
     ready: VecDeque<PartitionId>,
+    /// Those that wait for a pause in forwarding to end.
+    parked: BTreeSet<PartitionId>,
     moved: BTreeSet<PartitionId>,
     store_at: Option<Instant>,
     /// Those whose read failed, and when they try again.
@@ -128,39 +138,76 @@ impl Routers {
 }
 
 impl Engine {
+    /// Holds the log back for the router and for open transactions, and has the router look at it.
     pub(super) fn open_router(&mut self, id: PartitionId) {
-        let partition = self.streams.get(id);
-        let is_private = partition.stream.topics.filters.is_empty();
-        self.store.hold_from(
-            id.into(),
-            if is_private { Offset(i64::MAX) } else { partition.router.confirmed },
-        );
+        self.hold_log(id);
         self.wake_router(id);
     }
 
+    fn hold_log(&mut self, id: PartitionId) {
+        let (stable, partition) = (self.stable(id), self.streams.get(id));
+        let is_private = partition.stream.topics.filters.is_empty();
+        self.store.hold_from(
+            id.into(),
+            if is_private { stable } else { partition.router.stored.min(stable) },
+        );
+    }
+
     pub(super) fn wake_router(&mut self, id: PartitionId) {
-        let partition = self.streams.get(id);
+        let Some(partition) = self.streams.partitions.get_mut(&id) else { return };
         let may_run = !partition.stream.topics.filters.is_empty() && partition.router.holds == 0;
         if may_run && !std::mem::replace(&mut partition.router.is_queued, true) {
             self.streams.routers.ready.push_back(id);
         }
     }
 
+    pub(super) fn wake_parked_routers(&mut self) {
+        std::mem::take(&mut self.streams.routers.parked)
+            .into_iter()
+            .for_each(|id| self.wake_router(id));
+    }
+
+    /// Whether some router has yet to pass the records that were there at the start.
+    pub(super) fn are_routers_replaying(&self) -> bool {
+        self.streams.partitions.iter().any(|(id, partition)| {
+            partition.router.next < partition.router.live_from
+                && !partition.stream.topics.filters.is_empty()
+                && !self.store.is_damaged((*id).into())
+        })
+    }
+
+    /// If the stream publishes nothing, what it has now stays unpublished, whatever it becomes.
+    pub(super) fn skip_unpublished(&mut self, stream: StreamId) {
+        let stream = self.catalog.by_id(stream).filter(|stream| stream.topics.filters.is_empty());
+        for id in stream.map(|stream| stream.partitions()).into_iter().flatten() {
+            if self.streams.partitions.contains_key(&id) {
+                let (stable, router) = (self.stable(id), &mut self.streams.get(id).router);
+                router.skip_to(stable);
+                router.confirmed = stable;
+                self.streams.routers.moved.insert(id);
+            }
+        }
+    }
+
     pub(in crate::engine) fn hold_router(&mut self, id: PartitionId, is_held: bool) {
-        let holds = &mut self.streams.get(id).router.holds;
+        let Some(partition) = self.streams.partitions.get_mut(&id) else { return };
+        let holds = &mut partition.router.holds;
         *holds = if is_held { *holds + 1 } else { *holds - 1 };
         self.wake_router(id);
     }
 
     /// Takes the router's next batches from the store, while a load has them in the cache.
     pub(super) fn feed_router(&mut self, id: PartitionId) {
-        let Partition { router, stream, .. } = self.streams.get(id);
+        let partition = self.streams.get(id);
+        let (from, router) = (partition.router.next, &partition.router);
         if !router.has_input()
-            && !stream.topics.filters.is_empty()
-            && router.next < router.produced_to
-            && let Read::Ready { chunks, next } = self.store.read(id.into(), router.next, READ_LEN)
-            && next > router.next
+            && !partition.stream.topics.filters.is_empty()
+            && from < router.produced_to
+            && let (Read::Ready { chunks, next }, _) =
+                self.read_isolated(id, (from, READ_LEN), Isolation::Filtered)
+            && next > from
         {
+            let router = &mut self.streams.get(id).router;
             (router.chunks, router.read_to) = (chunks.into(), next);
             self.wake_router(id);
         }
@@ -184,24 +231,28 @@ impl Engine {
             && let Some(id) = self.streams.routers.ready.pop_front()
         {
             self.work += RECORD_COST;
-            self.streams.get(id).router.is_queued = false;
-            self.run_router(id, consumers);
+            let is_paused = self.is_forwarding_paused();
+            let Some(partition) = self.streams.partitions.get_mut(&id) else { continue };
+            partition.router.is_queued = false;
+            if is_paused && partition.router.next >= partition.router.live_from {
+                self.streams.routers.parked.insert(id);
+            } else if !partition.stream.topics.filters.is_empty() {
+                self.run_router(id, consumers);
+            }
         }
     }
 
     fn run_router(&mut self, id: PartitionId, consumers: &mut impl Consumers) {
-        let durable = self.store.bounds(id.into()).durable;
+        let stable = self.stable(id);
         let partition = self.streams.get(id);
         let (stream, router) = (partition.stream.clone(), &partition.router);
-        if router.holds > 0 || (router.next == durable && !router.has_input()) {
+        if router.holds > 0 || (router.next >= stable && !router.has_input()) {
             return;
         }
         let is_all_collected = router.next >= router.produced_to;
         let ticket = self.issue_ticket(Holder::Partition(id));
         if is_all_collected || !self.is_wanted(&stream) {
-            let router = &mut self.streams.get(id).router;
-            (router.next, router.read_to, router.current) = (durable, durable, None);
-            router.chunks.clear();
+            self.streams.get(id).router.skip_to(stable);
         } else {
             self.feed_router(id);
             self.publish_records(id, &stream, ticket, consumers);
@@ -214,8 +265,7 @@ impl Engine {
     /// Whether anything but the stream itself may want its records. If not, they are never decoded.
     fn is_wanted(&mut self, stream: &Stream) -> bool {
         if stream.topics.published().any(has_wildcard) {
-            return self.routes.has_subscribers()
-                || self.streams.creations.is_overlapped(stream.id());
+            return self.routes.has_subscribers() || self.streams.overlaps.contains(stream.id());
         }
         self.with_workspace(|engine, workspace| {
             stream.topics.published().any(|topic| {
@@ -292,7 +342,8 @@ impl Engine {
     }
 
     pub(in crate::engine) fn confirm_routing(&mut self, id: PartitionId, ticket: TicketId) {
-        let router = &mut self.streams.get(id).router;
+        let Some(partition) = self.streams.partitions.get_mut(&id) else { return };
+        let router = &mut partition.router;
         let step = router.steps.iter_mut().find(|(_, awaited)| *awaited == Some(ticket));
         step.expect("the ticket is a step's").1 = None;
         let before = router.confirmed;
@@ -309,9 +360,11 @@ impl Engine {
     pub(in crate::engine) fn store_cursors(&mut self) {
         self.streams.routers.store_at = None;
         for id in std::mem::take(&mut self.streams.routers.moved) {
-            let cursor = self.streams.get(id).router.confirmed;
+            let Some(partition) = self.streams.partitions.get_mut(&id) else { continue };
+            let cursor = partition.router.confirmed;
+            partition.router.stored = cursor;
             self.store.change(Change::put(&id, &RoutingCursor(cursor)), Urgency::Interval);
-            self.store.hold_from(id.into(), cursor);
+            self.hold_log(id);
         }
     }
 }

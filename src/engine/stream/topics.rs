@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use crate::message::topic::{check_filter, check_topic, has_wildcard, is_reserved, overlap};
 
 const KEY_LEVEL: &str = "{key}";
-const NO_FILTER: &str = "none";
+pub(super) const NO_FILTER: &str = "none";
 const MAX_FILTERS: usize = 1000;
 
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -53,11 +53,16 @@ impl Store {
                         || self.tail_bytes as u64
                             >= self.sizes.checkpoint + self.unstaged_bytes as u64)
             }
-            Some(Checkpoint { phase: Phase::Flushes, flushing, .. }) => flushing
-                .last()
-                .is_none_or(|log| self.logs[log].flushed() >= self.logs[log].flush_to),
+            Some(Checkpoint { phase: Phase::Flushes, flushing, .. }) => {
+                flushing.last().is_none_or(|log| self.is_flushed(*log))
+            }
             Some(_) => self.journal.staged_len() < self.step_len(),
         }
+    }
+
+    /// As far as a checkpoint needs. The log may have been removed.
+    fn is_flushed(&self, id: LogId) -> bool {
+        self.logs.get(&id).is_none_or(|log| log.flushed() >= log.flush_to)
     }
 
     /// Small while serving, since acknowledgements share the commit.
@@ -76,8 +81,7 @@ impl Store {
             Phase::Tails(first) => self.secure_tails(first, &mut checkpoint),
             Phase::Table(first) => self.copy_table(&first),
             Phase::Flushes => {
-                let is_flushed = |id: &mut LogId| self.logs[id].flushed() >= self.logs[id].flush_to;
-                while checkpoint.flushing.pop_if(is_flushed).is_some() {}
+                while checkpoint.flushing.pop_if(|id| self.is_flushed(*id)).is_some() {}
                 if checkpoint.flushing.is_empty() {
                     self.journal.release_before(checkpoint.from_file);
                     return;

@@ -3,8 +3,11 @@
 //!
 //! A core runs one pass at a time, in short steps with a pause after each. Segments are replaced
 //! from the oldest on, so a crash never leaves an old value without the tombstone that follows it.
+//!
+//! Aborted records and commit markers go in the first pass that meets them. An abort marker goes in
+//! the next, once no reader can be told of its transaction.
 
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::ops::ControlFlow;
 use std::time::Duration;
 
@@ -65,6 +68,8 @@ struct Output {
 struct Pass {
     log: LogId,
     keys: KeyMap,
+    /// The marker of each aborted transaction, by its producer and first offset.
+    aborted: BTreeMap<(i64, Offset), Offset>,
     is_mapping: bool,
     /// The segments that it works on end here.
     end: Offset,
@@ -133,12 +138,17 @@ impl Pass {
                 }
                 None => break,
             };
-            let mut has_room = true;
+            let (mut has_room, batch) = (true, cursor.batch());
+            // What transactions leave behind is not judged by its keys.
+            let verdict = match (batch.is_control(), batch.is_among(&self.aborted)) {
+                (true, is_listed) => Some(is_listed || batch.next_offset() >= self.end),
+                (false, is_aborted) => is_aborted.then_some(false),
+            };
             cursor.visit(|record| {
                 if self.is_mapping {
-                    has_room = self.keys.add(record);
+                    has_room = verdict.is_some() || self.keys.add(record);
                 } else {
-                    self.verdicts.push(self.keys.keeps(record));
+                    self.verdicts.push(verdict.unwrap_or_else(|| self.keys.keeps(record)));
                 }
                 budget -= 1;
                 if budget > 0 && has_room {
@@ -183,17 +193,25 @@ impl Store {
 
     /// The offsets that a pass would map, and where its expired tombstones end, if one is due.
     fn plan_pass(&self, id: LogId) -> Option<(std::ops::Range<Offset>, Offset)> {
-        let log = &self.logs[&id];
+        let log = self.logs.get(&id)?;
         let rule =
             log.policy?.compaction.filter(|_| log.damage.is_none() && self.is_available())?;
-        let end = log.settled().last()?.offsets.end;
-        let new = log.settled().filter(|segment| segment.offsets.end > log.head.compacted);
-        let dirty: u64 = new.map(|segment| segment.len).sum();
-        let total: u64 = log.settled().map(|segment| segment.len).sum();
+        let now = self.now.wall;
+        let aged = || {
+            log.settled().take_while(|segment| {
+                rule.least_lag.is_zero() || segment.written + rule.least_lag <= now
+            })
+        };
+        let end = aged().last()?.offsets.end;
+        let new = || aged().filter(|segment| segment.offsets.end > log.head.compacted);
+        let dirty: u64 = new().map(|segment| segment.len).sum();
+        let total: u64 = aged().map(|segment| segment.len).sum();
+        let is_overdue = new().next().is_some_and(|oldest| oldest.opened + rule.most_lag <= now);
         let expired = expired_before(&log.head, rule.tombstone_delay, self.now.wall)
             .filter(|expired| *expired <= end);
-        let is_due =
-            expired.is_some() || (dirty > 0 && dirty as f64 >= rule.dirty_ratio * total as f64);
+        let is_due = is_overdue
+            || expired.is_some()
+            || (dirty > 0 && dirty as f64 >= rule.dirty_ratio * total as f64);
         is_due.then(|| {
             (log.head.compacted.clamp(log.head.start, end)..end, expired.unwrap_or_default())
         })
@@ -210,6 +228,9 @@ impl Store {
         tracing::info!(%log, bytes, "compaction begins");
         Some(Box::new(Pass {
             log,
+            aborted: (self.logs[&log].aborted.iter().filter(|each| each.first < mapped.end))
+                .map(|each| ((each.producer, each.first), each.marker))
+                .collect(),
             is_mapping: true,
             end: mapped.end,
             next: mapped.start,
@@ -238,7 +259,9 @@ impl Store {
         let Some(mut pass) = self.compactions.pass.take().or_else(|| self.start_pass()) else {
             return;
         };
-        if pass.has_input() {
+        if self.removals.contains(&pass.log) {
+            return self.abandon_pass(&pass, &"the log is removed");
+        } else if pass.has_input() {
             let copied = match pass.digest(self.sizes.compaction_step) {
                 Ok(copied) => copied,
                 Err(error) => return self.abandon_pass(&pass, &error),
@@ -341,7 +364,7 @@ impl Store {
         replaced.iter().for_each(|segment| self.drop_segment(segment.id));
     }
 
-    fn finish_pass(&mut self, Pass { log, keys, .. }: &Pass) {
+    fn finish_pass(&mut self, Pass { log, keys, end, .. }: &Pass) {
         let now = self.now.wall;
         let head = &mut self.log_mut(*log).head;
         head.compacted = head.compacted.max(keys.mapped.end);
@@ -354,6 +377,7 @@ impl Store {
             head.tombstones.push((keys.mapped.end, now));
         }
         self.put_head(*log);
+        self.forget_aborted_before(*log, *end);
         let bytes: u64 = self.logs[log].settled().map(|segment| segment.len).sum();
         tracing::info!(%log, bytes, "compaction ends");
         self.apply_retention(*log);

@@ -82,7 +82,7 @@ impl Store {
         {
             while let Some(id) = self.flushes.next(priority) {
                 // A log that became urgent left its entry in the other queue.
-                if self.logs[&id].flushing == queued {
+                if self.logs.get(&id).is_some_and(|log| log.flushing == queued) {
                     self.start_flush(id, priority);
                 }
             }

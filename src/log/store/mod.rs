@@ -4,17 +4,20 @@
 //! of commits survives a crash is a state that the store has been in. A file is removed only after
 //! the commit that stops naming it.
 
+mod aborted;
 mod append;
 mod cache;
 mod checkpoint;
 mod compaction;
 mod flush;
 mod read;
+mod removal;
 mod retention;
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::Duration;
 
+pub use aborted::Aborted;
 pub use append::Urgency;
 use hdrhistogram::Histogram;
 pub use read::Read;
@@ -49,6 +52,17 @@ pub enum Event {
     Adopted(Result<(), StorageError>),
 }
 
+impl Event {
+    pub fn log(&self) -> Option<LogId> {
+        match *self {
+            Self::Durable(log) | Self::Loaded(log) | Self::Unreadable(log) | Self::Damaged(log) => {
+                Some(log)
+            }
+            Self::WriteFailed(_) | Self::Adopted(_) => None,
+        }
+    }
+}
+
 /// What follows from a commit.
 #[derive(Debug)]
 enum Effect {
@@ -59,6 +73,8 @@ enum Effect {
 /// Where a log stands. Readers see offsets from `start` up to `durable`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Bounds {
+    /// The first offset that can still be read, which may be before the first that is shown.
+    pub kept: Offset,
     pub start: Offset,
     pub durable: Offset,
     pub next: Offset,
@@ -85,6 +101,7 @@ pub struct Store {
     unstaged_bytes: usize,
     discards: VecDeque<FileName>,
     discarding: usize,
+    removals: BTreeSet<LogId>,
     space: Space,
     flushes: flush::Flushes,
     loads: read::Loads,
@@ -145,6 +162,7 @@ impl Store {
             logs,
             discards: files.into_keys().collect(),
             discarding: 0,
+            removals: BTreeSet::new(),
             space: Space::new(sizes.reserve),
             flushes: Default::default(),
             loads: Default::default(),
@@ -208,7 +226,12 @@ impl Store {
 
     pub fn bounds(&self, log: LogId) -> Bounds {
         let log = &self.logs[&log];
-        Bounds { start: log.head.start, durable: log.durable, next: log.next }
+        Bounds {
+            kept: log.head.start,
+            start: log.head.start.max(log.head.shown_from),
+            durable: log.durable,
+            next: log.next,
+        }
     }
 
     pub fn is_damaged(&self, log: LogId) -> bool {
@@ -333,6 +356,7 @@ impl Store {
         if self.is_serving && !self.is_stopping {
             self.step_sweep();
             self.step_compaction();
+            self.step_removals();
             self.space.work(&mut self.disk, self.now.instant);
             while self.discarding < DISCARDS_IN_FLIGHT
                 && let Some(file) = self.discards.pop_front()

@@ -3,6 +3,7 @@
 //! Only synced offsets are shown, and no byte from a segment before its checksum has held.
 
 use std::collections::VecDeque;
+use std::ops::Range;
 
 use bytes::Bytes;
 
@@ -40,14 +41,20 @@ impl Store {
     /// Whole batches from the one that holds `from`: up to `max_bytes`, but at least one unless
     /// that is zero.
     pub fn read(&mut self, id: LogId, from: Offset, max_bytes: usize) -> Read {
+        self.read_before(id, from..Offset(i64::MAX), max_bytes)
+    }
+
+    /// The same, stopping at the end of `offsets`, which is where a batch begins.
+    pub fn read_before(&mut self, id: LogId, offsets: Range<Offset>, max_bytes: usize) -> Read {
         let log = &self.logs[&id];
+        let (from, limit) = (offsets.start, offsets.end.min(log.durable));
         if log.damage.is_some() {
             return Read::Damaged;
         } else if from < log.head.start || from > log.next {
             return Read::OutOfRange;
         }
         let (mut chunks, mut next, mut len) = (Vec::new(), from, 0);
-        while next < log.durable && len < max_bytes {
+        while next < limit && len < max_bytes {
             let (source, end) = if next >= log.flushed() {
                 let batch = &log.tail[log.tail_index(next)];
                 (&batch.bytes, batch.end)
@@ -67,7 +74,7 @@ impl Store {
                 let size = batch.total_len();
                 if batch.next_offset() <= next {
                     taken = taken.end + size..taken.end + size;
-                } else if batch.next_offset() > log.durable || (len > 0 && len + size > max_bytes) {
+                } else if batch.next_offset() > limit || (len > 0 && len + size > max_bytes) {
                     is_last = true;
                     break;
                 } else {
@@ -149,6 +156,10 @@ impl Store {
 }
 
 impl Loads {
+    pub fn is_reading(&self, log: LogId) -> bool {
+        self.in_flight.iter().any(|span| span.segment.log == log)
+    }
+
     fn position(&self, segment: SegmentId, position: u64) -> Option<usize> {
         self.in_flight
             .iter()

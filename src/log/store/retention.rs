@@ -69,6 +69,19 @@ impl Store {
         }
     }
 
+    /// Shows no offset before this one from now on. Its segments go as soon as nothing holds them.
+    pub fn hide_before(&mut self, id: LogId, offset: Offset) {
+        let log = self.log_mut(id);
+        if offset <= log.head.shown_from {
+            return;
+        }
+        log.head.shown_from = offset;
+        log.wants_closing |= offset >= log.flushed() && log.open_segment().is_some();
+        self.put_head(id);
+        self.consider_flush(id);
+        self.apply_retention(id);
+    }
+
     /// Where the log's oldest segment ends, if it is closed.
     pub fn first_closed_end(&self, id: LogId) -> Option<Offset> {
         let first = self.logs[&id].segments.front().filter(|segment| segment.closed)?;
@@ -84,6 +97,7 @@ impl Store {
         let expired = log.settled().take_while(|segment| {
             excess = excess.and_then(|excess| excess.checked_sub(segment.len));
             policy.is_spool
+                || segment.offsets.end <= log.head.shown_from
                 || excess.is_some()
                 || policy.max_age.is_some_and(|age| segment.expires_at(age) < self.now.wall)
         });
@@ -95,6 +109,7 @@ impl Store {
         log.head.start = removed.end;
         self.cache.forget(id, removed);
         self.put_head(id);
+        self.forget_aborted_before(id, last.offsets.end);
         dropped.iter().for_each(|segment| self.drop_segment(segment.id));
     }
 }

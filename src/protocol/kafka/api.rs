@@ -5,10 +5,7 @@ use std::ops::RangeInclusive;
 use bytes::Bytes;
 
 use super::call::{Exchange, Started};
-use super::{
-    api_versions, create_topics, fetch, find_coordinator, init_producer_id, list_offsets, metadata,
-    produce,
-};
+use super::*;
 use crate::codec::kafka::FETCH_VERSIONS;
 use crate::codec::kafka::messages::ApiKey;
 
@@ -19,15 +16,40 @@ pub struct Api {
     pub start: fn(Bytes, &mut Exchange<'_, '_>) -> Started,
 }
 
-pub static APIS: [Api; 8] = [
-    Api { key: ApiKey::Produce, versions: 3..=11, start: produce::start },
-    Api { key: ApiKey::Fetch, versions: FETCH_VERSIONS, start: fetch::start },
-    Api { key: ApiKey::ListOffsets, versions: 1..=7, start: list_offsets::start },
-    Api { key: ApiKey::Metadata, versions: 0..=12, start: metadata::start },
-    Api { key: ApiKey::FindCoordinator, versions: 0..=4, start: find_coordinator::start },
-    Api { key: ApiKey::ApiVersions, versions: 0..=4, start: api_versions::start },
-    Api { key: ApiKey::CreateTopics, versions: 2..=7, start: create_topics::start },
-    Api { key: ApiKey::InitProducerId, versions: 0..=4, start: init_producer_id::start },
+const fn api(
+    key: ApiKey,
+    versions: RangeInclusive<i16>,
+    start: fn(Bytes, &mut Exchange<'_, '_>) -> Started,
+) -> Api {
+    Api { key, versions, start }
+}
+
+pub static APIS: &[Api] = &[
+    api(ApiKey::Produce, 3..=11, produce::start),
+    api(ApiKey::Fetch, FETCH_VERSIONS, fetch::start),
+    api(ApiKey::ListOffsets, 1..=7, list_offsets::start),
+    api(ApiKey::Metadata, 0..=12, metadata::start),
+    api(ApiKey::FindCoordinator, 0..=4, find_coordinator::start),
+    api(ApiKey::SaslHandshake, 0..=1, sasl::start_handshake),
+    api(ApiKey::ApiVersions, 0..=4, api_versions::start),
+    api(ApiKey::CreateTopics, 2..=7, create_topics::start),
+    api(ApiKey::DeleteTopics, 1..=6, delete_topics::start),
+    api(ApiKey::DeleteRecords, 0..=2, delete_records::start),
+    api(ApiKey::InitProducerId, 0..=4, init_producer_id::start),
+    api(ApiKey::OffsetForLeaderEpoch, 2..=4, offset_for_leader_epoch::start),
+    api(ApiKey::AddPartitionsToTxn, 0..=3, transact::start_add_partitions),
+    api(ApiKey::AddOffsetsToTxn, 0..=3, transact::start_add_offsets),
+    api(ApiKey::EndTxn, 0..=3, transact::start_end),
+    api(ApiKey::DescribeConfigs, 1..=4, describe_configs::start),
+    api(ApiKey::AlterConfigs, 0..=2, alter_configs::start),
+    api(ApiKey::DescribeLogDirs, 1..=4, describe_log_dirs::start),
+    api(ApiKey::SaslAuthenticate, 0..=2, sasl::start_authenticate),
+    api(ApiKey::CreatePartitions, 0..=3, create_partitions::start),
+    api(ApiKey::IncrementalAlterConfigs, 0..=1, alter_configs::start_incremental),
+    api(ApiKey::DescribeCluster, 0..=1, describe_cluster::start),
+    api(ApiKey::DescribeProducers, 0..=0, describe_producers::start),
+    api(ApiKey::DescribeTransactions, 0..=0, describe_transactions::start),
+    api(ApiKey::ListTransactions, 0..=0, describe_transactions::start_list),
 ];
 
 pub fn find(key: i16) -> Option<&'static Api> {

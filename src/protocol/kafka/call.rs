@@ -1,9 +1,15 @@
 //! A request between its frame and its response, and what its handler may reach meanwhile.
 
+use std::collections::HashMap;
+use std::hash::Hash;
+
 use bytes::Bytes;
 
+use super::error::Refusal;
 use super::output::Response;
-use crate::codec::kafka::{Request as KafkaRequest, decode_request};
+use crate::codec::kafka::{
+    Encodable, HeaderVersion, Request as KafkaRequest, ResponseError, decode_request,
+};
 use crate::engine::stream::PartitionId;
 use crate::engine::{Reply, Request, Token};
 use crate::protocol::{Context, Hangup};
@@ -85,4 +91,70 @@ impl Awaited {
     pub fn is_empty(&self) -> bool {
         self.missing == 0
     }
+}
+
+/// A response that is whole but for the engine's replies, which `fill` writes into their places.
+struct Gathering<R, F> {
+    response: R,
+    awaited: Awaited,
+    fill: F,
+}
+
+impl<R, F> Call for Gathering<R, F>
+where
+    R: Encodable + HeaderVersion,
+    F: FnMut(&mut R, (usize, usize), Reply, &Exchange<'_, '_>),
+{
+    fn reply(&mut self, part: usize, reply: Reply, exchange: &mut Exchange<'_, '_>) {
+        if let Some(place) = self.awaited.take(part) {
+            (self.fill)(&mut self.response, place, reply, exchange);
+        }
+    }
+
+    fn is_ready(&self) -> bool {
+        self.awaited.is_empty()
+    }
+
+    fn respond(self: Box<Self>, response: Response<'_, '_>) -> Result<(), Hangup> {
+        response.send(&self.response)
+    }
+}
+
+pub fn gather<R: Encodable + HeaderVersion + 'static>(
+    response: R,
+    awaited: Awaited,
+    fill: impl FnMut(&mut R, (usize, usize), Reply, &Exchange<'_, '_>) + 'static,
+) -> Started {
+    Ok(Box::new(Gathering { response, awaited, fill }))
+}
+
+/// A call that needs nothing from the engine.
+pub fn answer(response: impl Encodable + HeaderVersion + 'static) -> Started {
+    gather(response, Awaited::default(), |_, _, _, _| {})
+}
+
+/// A call that needs one reply.
+pub fn ask_once<R: Encodable + HeaderVersion + Default + 'static>(
+    exchange: &mut Exchange<'_, '_>,
+    request: Request,
+    mut fill: impl FnMut(&mut R, Reply, &Exchange<'_, '_>) + 'static,
+) -> Started {
+    let mut awaited = Awaited::default();
+    exchange.ask(awaited.add(0, 0), request);
+    gather(R::default(), awaited, move |response, _, reply, exchange| {
+        fill(response, reply, exchange)
+    })
+}
+
+/// The first item with each key, and a refusal if the request has more with it.
+pub fn once_each<'a, T, K: Hash + Eq>(
+    items: &'a [T],
+    key: impl Fn(&'a T) -> K,
+) -> impl Iterator<Item = (&'a T, Result<(), Refusal>)> {
+    const TWICE: Refusal = (ResponseError::InvalidRequest, "the request names this twice");
+    let mut mentions = HashMap::<K, usize>::new();
+    items.iter().for_each(|item| *mentions.entry(key(item)).or_default() += 1);
+    items.iter().filter_map(move |item| {
+        Some((item, if mentions.remove(&key(item))? == 1 { Ok(()) } else { Err(TWICE) }))
+    })
 }

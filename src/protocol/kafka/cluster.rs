@@ -6,8 +6,9 @@ use std::sync::Arc;
 use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 
-use crate::codec::kafka::messages::BrokerId;
+use crate::codec::kafka::messages::{BrokerId, TopicName};
 use crate::codec::kafka::{ResponseError, StrBytes};
+use crate::engine::Isolation;
 use crate::engine::stream::{PartitionId, Stream};
 use crate::log::LEADER_EPOCH;
 use crate::protocol::Context;
@@ -42,4 +43,17 @@ pub fn led_partition(
         Ordering::Less if leader_epoch != NO_LEADER_EPOCH => Err(ResponseError::FencedLeaderEpoch),
         _ => Ok(partition),
     }
+}
+
+pub fn partition(stream: Option<&Arc<Stream>>, index: i32) -> Result<PartitionId, ResponseError> {
+    led_partition(stream, index, NO_LEADER_EPOCH)
+}
+
+pub fn name_of(stream: &Stream) -> TopicName {
+    TopicName(StrBytes::from_string(stream.name().to_owned()))
+}
+
+pub fn isolation(level: i8) -> Isolation {
+    const READ_COMMITTED: i8 = 1;
+    if level == READ_COMMITTED { Isolation::Committed } else { Isolation::Uncommitted }
 }

@@ -2,11 +2,17 @@
 
 use crate::batch::BatchError;
 use crate::codec::kafka::{ResponseError, StrBytes};
+use crate::engine::TxnError;
 use crate::engine::stream::StreamError;
 
-/// What every request that needs a transaction gets. Of the errors that may answer such a request,
-/// it is the one that no client retries.
-pub const NO_TRANSACTIONS: ResponseError = ResponseError::TransactionalIdAuthorizationFailed;
+/// What a request is refused with before the engine hears of it.
+pub type Refusal = (ResponseError, &'static str);
+
+pub const NO_SUCH_TOPIC: Refusal =
+    (ResponseError::UnknownTopicOrPartition, "there is no such topic");
+
+/// The longest name that is stored, since older versions give a string a 16-bit length.
+pub const LONGEST_ID: usize = i16::MAX as usize;
 
 /// An error message may quote the request, and older versions give it a 16-bit length.
 const MAX_MESSAGE_LEN: usize = 1024;
@@ -15,14 +21,18 @@ pub fn code_of(error: &StreamError) -> ResponseError {
     match error {
         StreamError::BadName => ResponseError::InvalidTopicException,
         StreamError::Exists => ResponseError::TopicAlreadyExists,
-        StreamError::BadPartitionCount { .. } => ResponseError::InvalidPartitions,
+        StreamError::BadPartitionCount { .. } | StreamError::NotMorePartitions { .. } => {
+            ResponseError::InvalidPartitions
+        }
         StreamError::BadConfig(_) => ResponseError::InvalidConfig,
         StreamError::NoSuchPartition => ResponseError::UnknownTopicOrPartition,
         StreamError::OutOfRange { .. } => ResponseError::OffsetOutOfRange,
         StreamError::BadBatch(error) => code_of_batch(error),
         StreamError::BadRecord(_) => ResponseError::InvalidRecord,
         StreamError::TooLarge { .. } => ResponseError::MessageTooLarge,
-        StreamError::Transactional => NO_TRANSACTIONS,
+        StreamError::BadTimestamp => ResponseError::InvalidTimestamp,
+        StreamError::OutsideTransaction => ResponseError::InvalidTxnState,
+        StreamError::OnlyCompacted => ResponseError::PolicyViolation,
         StreamError::OutOfOrderSequence => ResponseError::OutOfOrderSequenceNumber,
         StreamError::StaleEpoch => ResponseError::InvalidProducerEpoch,
         StreamError::DiskUnavailable | StreamError::Damaged | StreamError::QueueFull => {
@@ -66,4 +76,26 @@ pub fn message(reason: impl ToString) -> Option<StrBytes> {
     let mut text = reason.to_string();
     text.truncate(text.floor_char_boundary(MAX_MESSAGE_LEN));
     Some(StrBytes::from_string(text))
+}
+
+/// A response's error code and message.
+pub fn explain(error: &StreamError) -> (i16, Option<StrBytes>) {
+    (code_of(error).code(), message(error))
+}
+
+pub fn refuse((code, reason): Refusal) -> (i16, Option<StrBytes>) {
+    (code.code(), message(reason))
+}
+
+/// Older versions do not know PRODUCER_FENCED.
+pub fn of_transaction(error: TxnError, knows_fencing: bool) -> ResponseError {
+    match error {
+        TxnError::BadTimeout => ResponseError::InvalidTransactionTimeout,
+        TxnError::UnknownProducer => ResponseError::InvalidProducerIdMapping,
+        TxnError::Fenced if knows_fencing => ResponseError::ProducerFenced,
+        TxnError::Fenced => ResponseError::InvalidProducerEpoch,
+        TxnError::NotOpen => ResponseError::InvalidTxnState,
+        TxnError::Busy => ResponseError::ConcurrentTransactions,
+        TxnError::Unavailable => ResponseError::CoordinatorNotAvailable,
+    }
 }

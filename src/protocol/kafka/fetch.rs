@@ -16,9 +16,11 @@ use super::{cluster, error};
 use crate::batch::Offset;
 use crate::codec::kafka::messages::FetchRequest;
 use crate::codec::kafka::messages::fetch_request::FetchTopic;
-use crate::codec::kafka::{FetchReply, FetchedPartition, FetchedTopic, ResponseError};
+use crate::codec::kafka::{
+    AbortedTransaction, FetchReply, FetchedPartition, FetchedTopic, ResponseError,
+};
 use crate::engine::stream::PartitionId;
-use crate::engine::{PartitionRequest, Records, Reply, Request};
+use crate::engine::{Isolation, PartitionRequest, Records, Reply, Request};
 use crate::protocol::Hangup;
 use crate::time::Instant;
 
@@ -29,7 +31,6 @@ const MAX_BYTES: usize = 50 << 20;
 const WAVE: usize = 16;
 const STORAGE_ERRORS_SINCE: i16 = 6;
 const TOPIC_IDS_SINCE: i16 = 13;
-const READ_COMMITTED: i8 = 1;
 /// The session epochs of a request that lists all of its partitions (KIP-227).
 const FULL_FETCH_EPOCHS: [i32; 2] = [0, -1];
 
@@ -60,6 +61,7 @@ struct Part {
 #[derive(Default)]
 struct Fetch {
     reply: FetchReply,
+    isolation: Isolation,
     parts: Vec<Part>,
     due: VecDeque<usize>,
     idle: Vec<usize>,
@@ -88,8 +90,9 @@ pub fn start(body: Bytes, exchange: &mut Exchange<'_, '_>) -> Started {
     fetch.deadline = (!wait.is_zero()).then(|| exchange.cx.now.instant + wait);
     fetch.max_bytes = size(request.max_bytes).min(MAX_BYTES);
     fetch.wanted = size(request.min_bytes).min(fetch.max_bytes.max(1));
+    fetch.isolation = cluster::isolation(request.isolation_level);
     for topic in request.topics {
-        fetch.add(topic, request.isolation_level == READ_COMMITTED, exchange);
+        fetch.add(topic, exchange);
     }
     fetch.begin(exchange);
     Ok(Box::new(fetch))
@@ -100,7 +103,7 @@ fn size(from_the_wire: i32) -> usize {
 }
 
 impl Fetch {
-    fn add(&mut self, topic: FetchTopic, read_committed: bool, exchange: &Exchange<'_, '_>) {
+    fn add(&mut self, topic: FetchTopic, exchange: &Exchange<'_, '_>) {
         let (catalog, by_id) = (exchange.cx.catalog, exchange.version >= TOPIC_IDS_SINCE);
         let stream =
             if by_id { catalog.by_uuid(topic.topic_id) } else { catalog.by_name(&topic.topic) };
@@ -120,7 +123,8 @@ impl Fetch {
                         room: size(wanted.partition_max_bytes),
                         state: State::Due,
                     });
-                    let aborted_transactions = read_committed.then(Vec::new);
+                    let aborted_transactions =
+                        (self.isolation == Isolation::Committed).then(Vec::new);
                     FetchedPartition { index, aborted_transactions, ..Default::default() }
                 }
                 Err(error) => {
@@ -151,7 +155,7 @@ impl Fetch {
         let part = &mut self.parts[at];
         part.state = state;
         self.reads += 1;
-        let read = PartitionRequest::Read { from: part.next, max_bytes };
+        let read = PartitionRequest::Read { from: part.next, max_bytes, isolation: self.isolation };
         exchange.ask(at, Request::Partition(part.id, read));
     }
 
@@ -174,16 +178,18 @@ impl Fetch {
     }
 
     fn take(&mut self, at: usize, records: Records) {
+        let visible_end =
+            if self.isolation == Isolation::Committed { records.stable } else { records.end };
         let answer = self.answer(at);
         answer.high_watermark = records.end.0;
-        answer.last_stable_offset = records.end.0;
+        answer.last_stable_offset = records.stable.0;
         answer.log_start_offset = records.start.0;
         let is_first = answer.records.is_empty();
         let len: usize = records.chunks.iter().map(Bytes::len).sum();
         self.largest = self.largest.max(len);
 
         let part = &mut self.parts[at];
-        if part.state == State::Probing && part.next < records.end {
+        if part.state == State::Probing && part.next < visible_end {
             part.state = State::Due;
             self.due.push_back(at);
         } else if len > 0 && self.len > 0 && self.len + len > self.max_bytes {
@@ -201,7 +207,17 @@ impl Fetch {
             self.len += len;
             self.wanted = self.wanted.saturating_sub(len);
             self.full |= len > 0 && self.len >= self.max_bytes;
-            self.answer(at).records.extend(records.chunks);
+            let answer = self.answer(at);
+            answer.records.extend(records.chunks);
+            if let Some(listed) = &mut answer.aborted_transactions {
+                listed.extend(records.aborted.iter().map(|each| AbortedTransaction {
+                    producer_id: each.producer,
+                    first_offset: each.first.0,
+                }));
+                // A long transaction is in each of several reads.
+                listed.sort_unstable_by_key(|each| each.first_offset);
+                listed.dedup();
+            }
         }
     }
 
@@ -231,7 +247,10 @@ impl Fetch {
             for at in self.idle.drain(..) {
                 let part = &mut self.parts[at];
                 part.state = State::Watched;
-                exchange.ask(at, Request::Partition(part.id, PartitionRequest::Watch(part.next)));
+                exchange.ask(
+                    at,
+                    Request::Partition(part.id, PartitionRequest::Watch(part.next, self.isolation)),
+                );
             }
         } else {
             self.stop_waiting(exchange);

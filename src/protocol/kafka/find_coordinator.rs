@@ -1,4 +1,4 @@
-//! FindCoordinator: this node for every group, and a refusal for every transactional id.
+//! FindCoordinator: this node for every group and every transactional id.
 
 use bytes::Bytes;
 
@@ -8,7 +8,6 @@ use super::{cluster, error};
 use crate::codec::kafka::ResponseError;
 use crate::codec::kafka::messages::find_coordinator_response::Coordinator;
 use crate::codec::kafka::messages::{FindCoordinatorRequest, FindCoordinatorResponse};
-use crate::engine::stream::StreamError;
 use crate::protocol::{Context, Hangup};
 
 const GROUP: i8 = 0;
@@ -47,18 +46,13 @@ impl Call for FindCoordinator {
 }
 
 fn coordinator(key_type: i8, cx: &Context<'_>) -> Coordinator {
-    let (code, message) = match key_type {
-        GROUP => {
-            let (host, port) = cluster::advertised(cx);
-            let found = Coordinator::default().with_error_message(None);
-            return found.with_node_id(cluster::NODE).with_host(host).with_port(port);
-        }
-        TRANSACTION => (error::NO_TRANSACTIONS, error::message(StreamError::Transactional)),
-        _ => (ResponseError::InvalidRequest, error::message("the key type is unknown")),
-    };
-    Coordinator::default()
-        .with_node_id(cluster::NO_NODE)
-        .with_port(NO_PORT)
-        .with_error_code(code.code())
-        .with_error_message(message)
+    if !matches!(key_type, GROUP | TRANSACTION) {
+        let (code, message) =
+            error::refuse((ResponseError::InvalidRequest, "the key type is unknown"));
+        let missing = Coordinator::default().with_node_id(cluster::NO_NODE).with_port(NO_PORT);
+        return missing.with_error_code(code).with_error_message(message);
+    }
+    let (host, port) = cluster::advertised(cx);
+    let found = Coordinator::default().with_error_message(None);
+    found.with_node_id(cluster::NODE).with_host(host).with_port(port)
 }

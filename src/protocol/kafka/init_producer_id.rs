@@ -1,59 +1,50 @@
-//! InitProducerId: an id for an idempotent producer.
+//! InitProducerId: an id for an idempotent producer, or the next incarnation of a transactional one.
 //!
-//! One that already has an id gets a new one, at epoch 0, as it does from Kafka.
+//! An idempotent producer that already has an id gets a new one, at epoch 0, as it does from Kafka.
 
 use bytes::Bytes;
 
-use super::call::{Call, Exchange, Started};
-use super::error::NO_TRANSACTIONS;
-use super::output::Response;
+use super::call::{Exchange, Started, answer, ask_once};
+use super::error;
 use crate::codec::kafka::ResponseError;
 use crate::codec::kafka::messages::{InitProducerIdRequest, InitProducerIdResponse, ProducerId};
-use crate::engine::{Reply, Request};
-use crate::protocol::Hangup;
+use crate::engine::{Incarnation, Reply, Request, TxnReply, TxnRequest};
 
-const NO_PRODUCER: ProducerId = ProducerId(-1);
-const NO_EPOCH: i16 = -1;
-const FIRST_EPOCH: i16 = 0;
+const NONE: Incarnation = Incarnation { producer: -1, epoch: -1 };
+const FENCING_SINCE: i16 = 4;
 
-enum InitProducerId {
-    Asked,
-    Granted(ProducerId),
-    Refused(ResponseError),
+fn response(result: Result<Incarnation, ResponseError>) -> InitProducerIdResponse {
+    let Incarnation { producer, epoch } = result.unwrap_or(NONE);
+    InitProducerIdResponse::default()
+        .with_error_code(result.err().map_or(0, |error| error.code()))
+        .with_producer_id(ProducerId(producer))
+        .with_producer_epoch(epoch)
 }
 
 pub fn start(body: Bytes, exchange: &mut Exchange<'_, '_>) -> Started {
     let request: InitProducerIdRequest = exchange.decode(body)?;
-    Ok(Box::new(match request.transactional_id {
-        Some(id) if id.is_empty() => InitProducerId::Refused(ResponseError::InvalidRequest),
-        Some(_) => InitProducerId::Refused(NO_TRANSACTIONS),
-        None => {
-            exchange.ask(0, Request::NewProducer);
-            InitProducerId::Asked
+    let held = Incarnation { producer: request.producer_id.0, epoch: request.producer_epoch };
+    let is_half_given = (held.producer == NONE.producer) != (held.epoch == NONE.epoch);
+    let asked = match request.transactional_id {
+        _ if is_half_given => return answer(response(Err(ResponseError::InvalidRequest))),
+        Some(id) if !(1..=error::LONGEST_ID).contains(&id.len()) => {
+            return answer(response(Err(ResponseError::InvalidRequest)));
         }
-    }))
-}
-
-impl Call for InitProducerId {
-    fn reply(&mut self, _: usize, reply: Reply, _: &mut Exchange<'_, '_>) {
-        if let Reply::Producer(id) = reply {
-            *self = Self::Granted(ProducerId(id));
+        Some(id) => {
+            let (timeout_ms, held) =
+                (request.transaction_timeout_ms, (held != NONE).then_some(held));
+            Request::Transaction(Box::new((id.to_string(), TxnRequest::Begin { timeout_ms, held })))
         }
-    }
-
-    fn is_ready(&self) -> bool {
-        !matches!(self, Self::Asked)
-    }
-
-    fn respond(self: Box<Self>, response: Response<'_, '_>) -> Result<(), Hangup> {
-        let message = InitProducerIdResponse::default();
-        response.send(&match *self {
-            Self::Granted(id) => message.with_producer_id(id).with_producer_epoch(FIRST_EPOCH),
-            Self::Refused(error) => message
-                .with_error_code(error.code())
-                .with_producer_id(NO_PRODUCER)
-                .with_producer_epoch(NO_EPOCH),
-            Self::Asked => unreachable!("a call responds only once it is ready"),
-        })
-    }
+        None => Request::NewProducer,
+    };
+    ask_once(exchange, asked, |answer: &mut InitProducerIdResponse, reply, exchange| match reply {
+        Reply::Producer(producer) => *answer = response(Ok(Incarnation { producer, epoch: 0 })),
+        Reply::Transaction(TxnReply::Incarnation(result)) => {
+            *answer =
+                response(result.map_err(|error| {
+                    error::of_transaction(error, exchange.version >= FENCING_SINCE)
+                }));
+        }
+        _ => {}
+    })
 }

@@ -49,7 +49,13 @@ pub fn start(body: Bytes, exchange: &mut Exchange<'_, '_>) -> Started {
             match (id, position(wanted.timestamp, exchange.version)) {
                 (Ok(id), Ok(position)) => exchange.ask(
                     call.awaited.add(call.topics.len(), answers.len()),
-                    Request::Partition(id, PartitionRequest::Locate(position)),
+                    Request::Partition(
+                        id,
+                        PartitionRequest::Locate(
+                            position,
+                            cluster::isolation(request.isolation_level),
+                        ),
+                    ),
                 ),
                 (Err(error), _) | (_, Err(error)) => answer.error_code = error.code(),
             }

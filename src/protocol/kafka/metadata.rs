@@ -6,14 +6,15 @@ use bytes::Bytes;
 use uuid::Uuid;
 
 use super::call::{Awaited, Call, Exchange, Started};
+use super::cluster::{self, name_of};
+use super::error;
 use super::output::Response;
-use super::{cluster, error};
+use crate::codec::kafka::ResponseError;
 use crate::codec::kafka::messages::metadata_request::MetadataRequestTopic;
 use crate::codec::kafka::messages::metadata_response::{
     MetadataResponseBroker, MetadataResponsePartition, MetadataResponseTopic,
 };
 use crate::codec::kafka::messages::{MetadataRequest, MetadataResponse, TopicName};
-use crate::codec::kafka::{ResponseError, StrBytes};
 use crate::engine::stream::{Catalog, NewStream, Stream, StreamError, check_name};
 use crate::engine::{Reply, Request};
 use crate::log::LEADER_EPOCH;
@@ -101,7 +102,7 @@ impl Metadata {
 
 impl Call for Metadata {
     fn reply(&mut self, part: usize, reply: Reply, exchange: &mut Exchange<'_, '_>) {
-        let (Reply::Created(created), Some((at, _))) = (reply, self.awaited.take(part)) else {
+        let (Reply::Changed(created), Some((at, _))) = (reply, self.awaited.take(part)) else {
             return;
         };
         let topic = &mut self.topics[at];
@@ -131,10 +132,6 @@ impl Call for Metadata {
             .with_topics(self.topics);
         response.send(&message)
     }
-}
-
-fn name_of(stream: &Stream) -> TopicName {
-    TopicName(StrBytes::from_string(stream.name().to_owned()))
 }
 
 fn describe(stream: &Stream) -> MetadataResponseTopic {

@@ -4,19 +4,31 @@
 //! `connection` keeps the order and the bounds, `api` lists what is served, and each API has one
 //! handler file. To add an API, write its `start` and give it a row in [`api::APIS`].
 
+mod alter_configs;
 mod api;
 mod api_versions;
 mod call;
 mod cluster;
 mod connection;
+mod create_partitions;
 mod create_topics;
+mod delete_records;
+mod delete_topics;
+mod describe_cluster;
+mod describe_configs;
+mod describe_log_dirs;
+mod describe_producers;
+mod describe_transactions;
 mod error;
 mod fetch;
 mod find_coordinator;
 mod init_producer_id;
 mod list_offsets;
 mod metadata;
+mod offset_for_leader_epoch;
 mod output;
 mod produce;
+mod sasl;
+mod transact;
 
 pub use connection::Connection;

@@ -46,7 +46,7 @@ pub fn start(body: Bytes, exchange: &mut Exchange<'_, '_>) -> Started {
                 .with_index(data.index)
                 .with_base_offset(NO_OFFSET);
             let request = qos.and_then(|qos| {
-                let id = cluster::led_partition(stream, data.index, cluster::NO_LEADER_EPOCH)?;
+                let id = cluster::partition(stream, data.index)?;
                 let batch = data.records.filter(|records| !records.is_empty());
                 let batch = batch.ok_or(ResponseError::InvalidRecord)?;
                 Ok(Request::Partition(id, PartitionRequest::Produce { batch, qos }))
@@ -74,6 +74,8 @@ impl Call for Produce {
             Ok(produced) => {
                 answer.base_offset = produced.base.0;
                 answer.log_start_offset = produced.start.0;
+                answer.log_append_time_ms =
+                    produced.appended_at.map_or(answer.log_append_time_ms, |at| at.0);
             }
             Err(error) => {
                 let mut code = error::code_of(&error);

@@ -261,6 +261,7 @@ impl<T> Readers<T> {
     fn ask(&mut self, cx: &mut Context<'_>) {
         let mut ahead: usize = self.readers.iter().map(Reader::ahead).sum();
         for reader in &mut self.readers {
+            reader.follow(cx.catalog);
             reader.retry_at.take_if(|due| *due <= cx.now.instant);
             ahead -= reader.ahead();
             while self.budget > 0

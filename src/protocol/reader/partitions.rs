@@ -13,8 +13,8 @@ use bytes::Bytes;
 use super::watches::Watches;
 use super::{Place, Progress, ReadError, ReaderId, Sink, Start, Taken, token};
 use crate::batch::{self, Cursor, Offset};
-use crate::engine::stream::{PartitionId, Stream, StreamError, record};
-use crate::engine::{Located, PartitionRequest, Position, Records, Request};
+use crate::engine::stream::{Catalog, PartitionId, Stream, StreamError, record};
+use crate::engine::{Isolation, Located, PartitionRequest, Position, Records, Request};
 use crate::message::{Delivery, Encodings};
 use crate::protocol::Context;
 use crate::time::Instant;
@@ -114,14 +114,29 @@ impl<T> Reader<T> {
         !self.fetched.is_empty()
     }
 
+    /// Follows a change to its stream. New partitions are read from their start.
+    pub fn follow(&mut self, catalog: &Catalog) {
+        let Some(stream) = catalog.by_id(self.stream.id()).filter(|_| self.unplaced == 0) else {
+            return;
+        };
+        if !Arc::ptr_eq(stream, &self.stream) {
+            let added = self.stream.definition.partitions..stream.definition.partitions;
+            self.next.resize(added.end as usize, Offset(0));
+            self.due.extend(added.map(|index| (index, Step::Read)));
+            self.stream = stream.clone();
+        }
+    }
+
     /// Takes the next step that is due, and returns its cost.
     pub fn ask(&mut self, watches: &mut Watches, cx: &mut Context<'_>) -> Option<usize> {
         let (index, step) = self.due.pop_front_if(|_| self.retry_at.is_none())?;
         let id = PartitionId { stream: self.stream.id(), index };
         let from = self.next[index as usize];
         let request = match step {
-            Step::Locate(position) => PartitionRequest::Locate(position),
-            Step::Read => PartitionRequest::Read { from, max_bytes: READ_LEN },
+            Step::Locate(position) => PartitionRequest::Locate(position, Isolation::Filtered),
+            Step::Read => {
+                PartitionRequest::Read { from, max_bytes: READ_LEN, isolation: Isolation::Filtered }
+            }
             Step::Watch => {
                 watches.add(id, self.id, from, cx);
                 return Some(REQUEST_COST);
@@ -171,10 +186,10 @@ impl<T> Reader<T> {
     ) -> Result<(), ReadError> {
         self.answered(index);
         match result {
-            Ok(Records { chunks, next, end, .. }) if chunks.is_empty() => {
+            Ok(Records { chunks, next, stable: end, .. }) if chunks.is_empty() => {
                 self.go_on(index, next, end)
             }
-            Ok(Records { chunks, next, end, .. }) => {
+            Ok(Records { chunks, next, stable: end, .. }) => {
                 let chunks = chunks.into();
                 self.fetched.push_back(Fetched { index, current: None, chunks, next, end });
             }

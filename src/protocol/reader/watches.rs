@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 use super::{ReaderId, token};
 use crate::batch::Offset;
 use crate::engine::stream::{PartitionId, StreamId};
-use crate::engine::{PartitionRequest, Request};
+use crate::engine::{Isolation, PartitionRequest, Request};
 use crate::protocol::Context;
 
 type Waiting = SmallVec<[ReaderId; 4]>;
@@ -25,7 +25,7 @@ impl Watches {
         let (beyond, waiting) = self.0.entry(id).or_default();
         if waiting.is_empty() || next < *beyond {
             *beyond = next;
-            ask(id, PartitionRequest::Watch(next), cx);
+            ask(id, PartitionRequest::Watch(next, Isolation::Filtered), cx);
         }
         waiting.push(reader);
     }

@@ -1,15 +1,14 @@
-//! An idempotent Kafka producer, which sends each batch until it is acknowledged, and a reader.
+//! An idempotent Kafka producer, which sends each batch until it is acknowledged, and a reader
+//! of committed records.
 
 use std::collections::{BTreeMap, VecDeque};
 
 use bytes::Bytes;
 use tercet::unstable::batch::{self, BatchBuilder, Compression, Offset};
 use tercet::unstable::codec::kafka::messages::fetch_request::{FetchPartition, FetchTopic};
+use tercet::unstable::codec::kafka::messages::fetch_response::PartitionData;
 use tercet::unstable::codec::kafka::messages::list_offsets_request::{
     ListOffsetsPartition, ListOffsetsTopic,
-};
-use tercet::unstable::codec::kafka::messages::produce_request::{
-    PartitionProduceData, TopicProduceData,
 };
 use tercet::unstable::codec::kafka::messages::{
     FetchRequest, InitProducerIdRequest, ListOffsetsRequest, ProduceRequest, TopicName,
@@ -19,6 +18,8 @@ use tercet::unstable::message::Origin;
 
 use super::{Behaviour, Reconnect, Scene};
 use crate::history::{Fate, History, Id, Keyed, Partition, Reading, Route};
+use crate::support::kafka::produce_request;
+use crate::support::transactor::judged_batches;
 
 const INIT_VERSION: i16 = 1;
 const PRODUCE_VERSION: i16 = 8;
@@ -26,11 +27,11 @@ const FETCH_VERSION: i16 = 11;
 const LIST_VERSION: i16 = 1;
 const EARLIEST: i64 = -2;
 const IN_FLIGHT: usize = 5;
-const KEYS: u8 = 12;
+pub const KEYS: u8 = 12;
 /// Names a tombstone's message.
 const ID_HEADER: &[u8] = b"id";
 
-fn response<R: Request>(input: &[u8], version: i16) -> Option<(R::Response, usize)> {
+pub fn response<R: Request>(input: &[u8], version: i16) -> Option<(R::Response, usize)> {
     let len = codec::frame_len(input, usize::MAX).unwrap().filter(|len| *len <= input.len())?;
     Some((
         codec::decode_response::<R>(Bytes::copy_from_slice(&input[..len]), version).unwrap().1,
@@ -164,13 +165,8 @@ impl Behaviour for Producer {
             self.make_batch(producer_id, scene);
         }
         for (batch, _) in self.unacknowledged.range(self.sent..) {
-            let data = PartitionProduceData::default()
-                .with_index(self.partition.index)
-                .with_records(Some(batch.clone()));
-            let topic = TopicProduceData::default()
-                .with_name(topic_name(self.partition))
-                .with_partition_data(vec![data]);
-            let request = ProduceRequest::default().with_acks(-1).with_topic_data(vec![topic]);
+            let request =
+                produce_request((self.partition.stream, self.partition.index), batch.clone());
             codec::encode_request(&mut scene.out, 0, None, PRODUCE_VERSION, &request).unwrap();
         }
         self.sent = self.unacknowledged.len();
@@ -230,9 +226,9 @@ impl Reader {
 }
 
 impl Cursor {
-    fn read(&mut self, partition: Partition, records: &[u8], history: &mut History) {
-        for batch in batch::batches(records) {
-            let (batch, mut scratch) = (batch.unwrap(), Vec::new());
+    fn read(&mut self, partition: Partition, data: &PartitionData, history: &mut History) {
+        for (batch, is_shown) in judged_batches(data) {
+            let mut scratch = Vec::new();
             batch.verify_checksum().expect("a damaged batch was served");
             assert!(
                 batch.next_offset().0 > self.next,
@@ -240,6 +236,10 @@ impl Cursor {
                 self.next
             );
             for record in batch.records(&mut scratch, usize::MAX).unwrap().map(Result::unwrap) {
+                if !is_shown {
+                    self.reading.hidden.insert(record.offset.0);
+                    continue;
+                }
                 let payload = record
                     .value
                     .or_else(|| record.headers().find(|(name, _)| *name == ID_HEADER)?.1);
@@ -281,7 +281,7 @@ impl Behaviour for Reader {
                 self.cursors.iter_mut().find(|(partition, _)| is_it(partition)).unwrap();
             match ResponseError::try_from_code(data.error_code) {
                 None => {
-                    cursor.read(*partition, data.records.as_ref().unwrap(), scene.history);
+                    cursor.read(*partition, data, scene.history);
                     assert!(
                         cursor.next <= data.high_watermark,
                         "{partition:?} ends before what it has shown"
@@ -330,6 +330,7 @@ impl Behaviour for Reader {
             FetchTopic::default().with_topic(topic_name(*partition)).with_partitions(vec![wanted])
         });
         let request = FetchRequest::default()
+            .with_isolation_level(1)
             .with_max_wait_ms(500)
             .with_min_bytes(1)
             .with_max_bytes(100_000)

@@ -5,6 +5,7 @@ pub mod kafka;
 pub mod mqtt;
 pub mod retained;
 pub mod session;
+pub mod transactor;
 
 use std::time::Duration;
 

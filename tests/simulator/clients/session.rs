@@ -116,6 +116,9 @@ impl Behaviour for Publisher {
                 }
             }
             Packet::PubComp(ack) => self.uncompleted.retain(|id| *id != ack.packet_id),
+            Packet::ConnAck(ConnAck { reason: ReasonCode::ServerUnavailable, .. }) => {
+                return Err(Reconnect);
+            }
             Packet::Disconnect(_) => {}
             other => panic!("a publisher got {other:?}"),
         }
@@ -331,6 +334,9 @@ impl Behaviour for Consumer {
             Packet::PubRel(ack) => {
                 self.unreleased.remove(&ack.packet_id);
                 self.unanswered.push_back((AckKind::PubComp, ack.packet_id));
+            }
+            Packet::ConnAck(ConnAck { reason: ReasonCode::ServerUnavailable, .. }) => {
+                return Err(Reconnect);
             }
             Packet::Disconnect(_) => {}
             other => panic!("a consumer got {other:?}"),

@@ -286,7 +286,7 @@ impl World {
         answered
     }
 
-    fn ask<T: Send + 'static>(
+    pub fn ask<T: Send + 'static>(
         &mut self,
         core: Core,
         command: impl FnOnce(Answer<T>) -> Command,
@@ -306,7 +306,7 @@ impl World {
         configs: &[(&str, &str)],
     ) -> Result<(), StreamError> {
         let new = new_stream(name, partitions, configs);
-        self.ask(Core(0), |answer| Command::CreateStream(new, answer)).map(drop)
+        self.ask(Core(0), |answer| Command::create_stream(new, answer)).map(drop)
     }
 
     pub fn status(&mut self) -> Vec<CoreStatus> {
@@ -317,5 +317,5 @@ impl World {
 pub fn new_stream(name: &str, partitions: u32, configs: &[(&str, &str)]) -> NewStream {
     let configs =
         configs.iter().map(|(name, value)| (name.to_string(), value.to_string())).collect();
-    NewStream { name: name.into(), partitions: Some(partitions), configs, validate_only: false }
+    NewStream { name: name.into(), partitions: Some(partitions), configs, ..NewStream::default() }
 }
