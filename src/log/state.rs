@@ -88,6 +88,8 @@ pub(super) struct Log {
     /// The tail must be flushed at least this far, for a checkpoint or to close a segment.
     pub flush_to: Offset,
     pub wants_closing: bool,
+    /// Since its last flush.
+    pub was_read: bool,
     /// `None` until its owner opens it. Nothing is removed from it till then.
     pub policy: Option<Policy>,
     /// Retention and compaction leave this offset and all later ones alone.

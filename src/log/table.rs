@@ -4,7 +4,6 @@
 //! recovery and moving to another core count then need nothing more from it.
 
 use std::collections::BTreeMap;
-use std::ops::Bound;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -78,8 +77,13 @@ impl Change {
         Self { key: key.into(), value: value.map(Box::from) }
     }
 
+    /// Of the value that it puts, as that is encoded.
+    pub fn value_len(&self) -> Option<usize> {
+        self.value.as_ref().map(|value| value.len())
+    }
+
     pub(super) fn len(&self) -> usize {
-        self.key.len() + self.value.as_ref().map_or(0, |value| value.len())
+        self.key.len() + self.value_len().unwrap_or(0)
     }
 
     pub(super) fn entry(&self) -> Entry<'_> {
@@ -90,16 +94,37 @@ impl Change {
     }
 }
 
+/// In the order of its bytes. The first of them are here too, since following the pointer of each
+/// key that a search passes would be most of its cost in a large table.
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
+struct Key {
+    head: u64,
+    bytes: Box<[u8]>,
+}
+
+impl From<Box<[u8]>> for Key {
+    fn from(bytes: Box<[u8]>) -> Self {
+        let mut head = [0; size_of::<u64>()];
+        head.iter_mut().zip(&bytes).for_each(|(to, from)| *to = *from);
+        Self { head: u64::from_be_bytes(head), bytes }
+    }
+}
+
 /// The latest value of each key, as staged in the journal.
 #[derive(Debug, Default)]
 pub struct Table {
-    values: BTreeMap<Box<[u8]>, Box<[u8]>>,
+    values: BTreeMap<Key, Box<[u8]>>,
     bytes: usize,
 }
 
 impl Table {
-    pub fn apply(&mut self, Change { key, value }: Change) {
-        let key_len = key.len();
+    pub fn apply(&mut self, change: Change) {
+        self.replace(change);
+    }
+
+    /// Returns the length of the value that was there.
+    pub(super) fn replace(&mut self, Change { key, value }: Change) -> Option<usize> {
+        let (key_len, key) = (key.len(), Key::from(key));
         let old = match value {
             Some(value) => {
                 self.bytes += key_len + value.len();
@@ -107,7 +132,7 @@ impl Table {
             }
             None => self.values.remove(&key),
         };
-        self.bytes -= old.map_or(0, |old| key_len + old.len());
+        old.map(|old| old.len()).inspect(|len| self.bytes -= key_len + len)
     }
 
     /// Takes in a table that has none of this one's keys.
@@ -118,12 +143,12 @@ impl Table {
 
     /// `None` if there is no such value, or it cannot be read.
     pub fn get<T: Stored>(&self, id: &T::Id) -> Option<T> {
-        postcard::from_bytes(self.values.get(&key::<T>(id))?).ok()
+        postcard::from_bytes(self.values.get(&key::<T>(id).into())?).ok()
     }
 
     /// The length of a value as it is encoded.
     pub fn len_of<T: Stored>(&self, id: &T::Id) -> Option<usize> {
-        self.values.get(&key::<T>(id)).map(|value| value.len())
+        self.values.get(&key::<T>(id).into()).map(|value| value.len())
     }
 
     pub fn all<T: Stored>(&self) -> Result<Vec<(T::Id, T)>, StorageError> {
@@ -162,8 +187,8 @@ impl Table {
 
     /// Keys and values in order, from `first`.
     pub fn from(&self, first: &[u8]) -> impl Iterator<Item = (&[u8], &[u8])> + use<'_> {
-        let range = self.values.range::<[u8], _>((Bound::Included(first), Bound::Unbounded));
-        range.map(|(key, value)| (&key[..], &value[..]))
+        let range = self.values.range(Key::from(Box::from(first))..);
+        range.map(|(key, value)| (&key.bytes[..], &value[..]))
     }
 
     pub(super) fn bytes(&self) -> usize {

@@ -36,11 +36,16 @@ pub(super) struct Retained {
 
 impl Stored for Retained {
     const KIND: Kind = Kind::Retained;
-    type Id = String;
+    /// Topics often begin alike, and the table is quickest with keys that do not.
+    type Id = (u32, String);
 
-    fn slot(topic: &String) -> Slot {
+    fn slot((_, topic): &Self::Id) -> Slot {
         Slot::of_name(topic)
     }
+}
+
+fn id_of(topic: &str) -> (u32, String) {
+    (crc_fast::crc32_iscsi(topic.as_bytes()).rotate_right(10), topic.to_owned())
 }
 
 impl Retained {
@@ -91,16 +96,17 @@ pub(in crate::engine) struct Shelf {
     pub full: CoreSet,
 }
 
-fn cost(store: &Store, topic: &String) -> usize {
-    store.table().len_of::<Retained>(topic).map_or(0, |len| ENTRY_COST + 2 * topic.len() + len)
+fn cost(topic: &str, value_len: Option<usize>) -> usize {
+    value_len.map_or(0, |len| ENTRY_COST + 2 * topic.len() + len)
 }
 
 impl Shelf {
     pub fn restore(store: &Store) -> Result<Self, StorageError> {
-        let topics: BTreeSet<_> = store.table().ids::<Retained>()?.into_iter().collect();
+        let ids = store.table().ids::<Retained>()?;
+        let bytes = ids.iter().map(|id| cost(&id.1, store.table().len_of::<Retained>(id))).sum();
         Ok(Self {
-            bytes: topics.iter().map(|topic| cost(store, topic)).sum(),
-            topics,
+            bytes,
+            topics: ids.into_iter().map(|(_, topic)| topic).collect(),
             ..Self::default()
         })
     }
@@ -185,20 +191,19 @@ impl Engine {
             self.shelf.keep_unstored(message);
             return self.announce_shelf();
         }
-        let topic = message.topic.to_owned();
+        let (id, topic) = (id_of(message.topic), message.topic);
         // MQTT-3.3.1-6: an empty payload clears the topic.
         let change = match message.payload.is_empty() {
-            true => Change::delete::<Retained>(&topic),
-            false => Change::put(&topic, &Retained::of(message)),
+            true => Change::delete::<Retained>(&id),
+            false => Change::put(&id, &Retained::of(message)),
         };
-        self.shelf.bytes -= cost(&self.store, &topic);
-        self.store.change(change, Urgency::Interval);
-        self.shelf.bytes += cost(&self.store, &topic);
-        if message.payload.is_empty() {
-            self.shelf.topics.remove(&topic);
-        } else {
-            self.shelf.topics.insert(topic);
-        }
+        let (new, old) = (change.value_len(), self.store.replace(change, Urgency::Interval));
+        self.shelf.bytes = self.shelf.bytes + cost(topic, new) - cost(topic, old);
+        match (old, new) {
+            (None, Some(_)) => self.shelf.topics.insert(id.1),
+            (Some(_), None) => self.shelf.topics.remove(topic),
+            _ => false,
+        };
         self.slow_if_behind(from);
         self.announce_shelf();
     }
@@ -220,9 +225,13 @@ impl Engine {
             let Some(topic) = self.shelf.topics.range::<String, _>(later).next() else { break };
             if overlap(filter, topic) {
                 let unstored = self.shelf.unstored.get(topic).cloned();
-                bytes += cost(&self.store, topic)
-                    + unstored.as_ref().map_or(0, |value| value.native.len() + value.payload.len());
-                let value = unstored.or_else(|| self.store.table().get::<Retained>(topic));
+                let value = unstored.or_else(|| self.store.table().get::<Retained>(&id_of(topic)));
+                bytes += cost(
+                    topic,
+                    value.as_ref().map(|value| {
+                        value.publisher.len() + value.native.len() + value.payload.len()
+                    }),
+                );
                 page.messages.extend(value.map(|value| (topic.clone(), value)));
             }
             page.next = next_candidate(filter, topic);

@@ -155,7 +155,10 @@ impl Store {
         log.segments.extend(flush.opens);
         let segment = log.segments.back_mut().expect("the flush had a segment");
         flush.extents.iter().for_each(|extent| segment.add(extent, extent_len));
-        self.cache.insert(id, flush.extents);
+        // Most of a spool is either delivered as it comes, or not for a long time.
+        if std::mem::take(&mut log.was_read) || !log.policy.is_some_and(|policy| policy.is_spool) {
+            self.cache.insert(id, flush.extents);
+        }
         (segment.written, segment.closed) = (self.now.wall, segment.len >= limit);
         let (flushed, closed) = (segment.offsets.end, segment.closed);
         let change = Change::put(&segment.id, segment);

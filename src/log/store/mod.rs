@@ -240,10 +240,15 @@ impl Store {
 
     /// The change is durable once [`committed`](Self::committed) reaches what this returns.
     pub fn change(&mut self, change: Change, urgency: Urgency) -> Sequence {
-        let sequence = self.journal.stage(change.entry(), self.due(urgency));
+        self.replace(change, urgency);
+        self.next_commit(urgency)
+    }
+
+    /// Makes a change, and returns the length of the value that was there.
+    pub fn replace(&mut self, change: Change, urgency: Urgency) -> Option<usize> {
+        self.journal.stage(change.entry(), self.due(urgency));
         self.space.count(change.len());
-        self.table.apply(change);
-        sequence
+        self.table.replace(change)
     }
 
     /// The commit that will hold all that is changed until it starts.

@@ -46,6 +46,7 @@ impl Store {
 
     /// The same, stopping at the end of `offsets`, which is where a batch begins.
     pub fn read_before(&mut self, id: LogId, offsets: Range<Offset>, max_bytes: usize) -> Read {
+        self.log_mut(id).was_read = true;
         let log = &self.logs[&id];
         let (from, limit) = (offsets.start, offsets.end.min(log.durable));
         if log.damage.is_some() {
