@@ -1,5 +1,6 @@
 //! The HTTP API, on a control thread of its own. It reaches the shards through their channels.
 
+mod records;
 mod status;
 mod streams;
 
@@ -35,6 +36,8 @@ impl Admin {
         let routes = Router::new()
             .route("/v1/status", get(status::get))
             .route("/v1/streams", get(streams::list).post(streams::create))
+            .route("/v1/streams/{name}", get(streams::get).delete(streams::delete))
+            .route("/v1/streams/{name}/partitions/{index}/records", get(records::read))
             .fallback(async || Problem(StatusCode::NOT_FOUND, "there is no such route".into()))
             .with_state(Shards { control, started: Instant::now() });
         let (stop, stopped) = oneshot::channel();

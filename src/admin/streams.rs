@@ -1,16 +1,20 @@
-//! `/v1/streams`: lists and creates streams.
+//! `/v1/streams`: lists, creates, describes and deletes streams.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use axum::Json;
-use axum::extract::State;
-use axum::extract::rejection::JsonRejection;
+use axum::extract::rejection::{JsonRejection, PathRejection};
+use axum::extract::{Path, State};
 use axum::http::StatusCode;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{Problem, Shards};
-use crate::engine::stream::{FILTERS_CONFIG, NewStream, Stream, StreamError, Topics};
+use crate::engine::stream::{
+    Edit, FILTERS_CONFIG, NewStream, PartitionId, Stream, StreamError, Topics,
+};
+use crate::engine::{Described, PartitionRequest, Reply, Request};
 use crate::mesh::Core;
 use crate::shard::Command;
 
@@ -61,12 +65,82 @@ pub(super) async fn create(
         ));
     }
     let new = NewStream { name, partitions, configs, ..NewStream::default() };
-    match shards.ask(Core(0), |answer| Command::create_stream(new, answer)).await? {
-        Ok(stream) => Ok((StatusCode::CREATED, Json(describe(&stream)))),
-        Err(error @ StreamError::Exists) => Err(Problem(StatusCode::CONFLICT, error.to_string())),
-        Err(error @ StreamError::DiskUnavailable) => {
-            Err(Problem(StatusCode::INSUFFICIENT_STORAGE, error.to_string()))
+    let stream = shards.ask(Core(0), |answer| Command::create_stream(new, answer)).await??;
+    Ok((StatusCode::CREATED, Json(describe(&stream))))
+}
+
+type Name = Result<Path<String>, PathRejection>;
+
+async fn named(shards: &Shards, name: Name) -> Result<Arc<Stream>, Problem> {
+    shards.stream(&name.map_err(|bad| Problem(bad.status(), bad.body_text()))?).await
+}
+
+pub(super) async fn get(State(shards): State<Shards>, name: Name) -> Result<Json<Value>, Problem> {
+    let (stream, mut offsets) = (named(&shards, name).await?, Vec::new());
+    for id in stream.partitions() {
+        let Described { start, stable, end, bytes, is_damaged } =
+            shards.describe_partition(id).await?;
+        offsets.push(json!({
+            "partition": id.index,
+            "start": start,
+            "stable": stable,
+            "end": end,
+            "bytes": bytes,
+            "damaged": is_damaged,
+        }));
+    }
+    let mut described = describe(&stream);
+    described["offsets"] = offsets.into();
+    Ok(Json(described))
+}
+
+pub(super) async fn delete(
+    State(shards): State<Shards>,
+    name: Name,
+) -> Result<Json<Value>, Problem> {
+    let request = named(&shards, name).await?.change(Edit::Delete, false);
+    let Reply::Changed(deleted) =
+        shards.ask(Core(0), |answer| Command::Ask(request, answer)).await?
+    else {
+        unreachable!("a change is answered with the stream");
+    };
+    Ok(Json(describe(&*deleted?)))
+}
+
+impl Shards {
+    pub(super) async fn stream(&self, name: &str) -> Result<Arc<Stream>, Problem> {
+        let streams = self.ask(Core(0), Command::ListStreams).await?;
+        let found = streams.into_iter().find(|stream| stream.name() == name);
+        found.ok_or_else(|| {
+            Problem(StatusCode::NOT_FOUND, format!("there is no stream named {name:?}"))
+        })
+    }
+
+    pub(super) async fn ask_partition(
+        &self,
+        id: PartitionId,
+        request: PartitionRequest,
+    ) -> Result<Reply, Problem> {
+        self.ask(Core(0), |answer| Command::Ask(Request::Partition(id, request), answer)).await
+    }
+
+    pub(super) async fn describe_partition(&self, id: PartitionId) -> Result<Described, Problem> {
+        match self.ask_partition(id, PartitionRequest::Describe).await? {
+            Reply::Described(described) => Ok(described?),
+            other => unreachable!("a partition is not described with {other:?}"),
         }
-        Err(error) => Err(Problem(StatusCode::BAD_REQUEST, error.to_string())),
+    }
+}
+
+impl From<StreamError> for Problem {
+    fn from(error: StreamError) -> Self {
+        let status = match error {
+            StreamError::Exists => StatusCode::CONFLICT,
+            StreamError::NoSuchPartition => StatusCode::NOT_FOUND,
+            StreamError::DiskUnavailable => StatusCode::INSUFFICIENT_STORAGE,
+            StreamError::Damaged => StatusCode::INTERNAL_SERVER_ERROR,
+            _ => StatusCode::BAD_REQUEST,
+        };
+        Problem(status, error.to_string())
     }
 }

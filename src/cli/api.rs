@@ -10,6 +10,9 @@ use super::address::Address;
 
 const TIMEOUT: Duration = Duration::from_secs(60);
 
+/// The largest record, with every byte escaped.
+const LARGEST_ANSWER: u64 = 1 << 30;
+
 #[derive(clap::Args)]
 pub struct Api {
     /// The broker's HTTP address
@@ -29,6 +32,10 @@ impl Api {
         self.read(agent().post(self.url(path)).send_json(body))
     }
 
+    pub fn delete(&self, path: &str) -> Result<Value, Failure> {
+        self.read(agent().delete(self.url(path)).call())
+    }
+
     fn url(&self, path: &str) -> String {
         format!("http://{}{path}", self.http)
     }
@@ -40,7 +47,7 @@ impl Api {
                 "no broker answers at {http} ({error}); start one, or give its address with --http"
             )
         })?;
-        let body: Value = (response.body_mut().read_json())
+        let body: Value = (response.body_mut().with_config().limit(LARGEST_ANSWER).read_json())
             .map_err(|_| format!("what answers at {http} is not Tercet's HTTP API"))?;
         match body["error"].as_str() {
             _ if response.status().is_success() => Ok(body),
@@ -48,6 +55,11 @@ impl Api {
             None => Err(format!("the broker answered {}", response.status()).into()),
         }
     }
+}
+
+/// `text` as one part of a path or a query.
+pub fn escaped(text: &str) -> String {
+    percent_encoding::utf8_percent_encode(text, percent_encoding::NON_ALPHANUMERIC).to_string()
 }
 
 /// The address is the broker's own, so no proxy from the environment applies.

@@ -6,10 +6,12 @@ mod data;
 mod logging;
 mod mqtt;
 mod publish;
+mod read;
 mod serve;
 mod status;
 mod stream;
 mod subscribe;
+mod terminal;
 
 use std::io;
 use std::process::ExitCode;

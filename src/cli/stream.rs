@@ -1,4 +1,4 @@
-//! `tercet stream`: creates and lists streams.
+//! `tercet stream`: creates, lists, describes, reads and deletes streams.
 
 use std::collections::BTreeMap;
 use std::io::{self, Write};
@@ -6,7 +6,8 @@ use std::io::{self, Write};
 use serde_json::{Value, json};
 
 use super::Failure;
-use super::api::Api;
+use super::api::{Api, escaped};
+use super::read::Read;
 
 #[derive(clap::Subcommand)]
 pub enum Stream {
@@ -29,6 +30,20 @@ pub enum Stream {
     },
     /// List the streams
     List(Api),
+    /// Show a stream's configs, and the offsets and size of each partition
+    Describe {
+        name: String,
+        #[command(flatten)]
+        api: Api,
+    },
+    /// Print a stream's records as PARTITION@OFFSET TOPIC KEY VALUE, or as a line of JSON each
+    Read(Read),
+    /// Delete a stream, with its records and the offsets that groups have in it
+    Delete {
+        name: String,
+        #[command(flatten)]
+        api: Api,
+    },
 }
 
 impl Stream {
@@ -46,6 +61,19 @@ impl Stream {
                     false => writeln!(out, "created {}", summary(&stream))?,
                 }
             }
+            Stream::Describe { name, api } => {
+                match api.get(&format!("/v1/streams/{}", escaped(&name)))? {
+                    stream if api.json => writeln!(out, "{stream:#}")?,
+                    stream => describe(&stream, &mut out)?,
+                }
+            }
+            Stream::Read(read) => read.run(&mut out)?,
+            Stream::Delete { name, api } => {
+                match api.delete(&format!("/v1/streams/{}", escaped(&name)))? {
+                    stream if api.json => writeln!(out, "{stream:#}")?,
+                    _ => writeln!(out, "deleted {name}")?,
+                }
+            }
             Stream::List(api) => match api.get("/v1/streams")? {
                 list if api.json => writeln!(out, "{list:#}")?,
                 list => {
@@ -57,6 +85,21 @@ impl Stream {
         }
         Ok(())
     }
+}
+
+fn describe(stream: &Value, out: &mut impl Write) -> io::Result<()> {
+    writeln!(out, "{}", summary(stream))?;
+    for (name, value) in stream["configs"].as_object().into_iter().flatten() {
+        writeln!(out, "  {name} = {:?}", value.as_str().unwrap_or_default())?;
+    }
+    let columns = ["partition", "start", "stable", "end", "bytes"];
+    writeln!(out, "{}", columns.map(|name| format!("{:>12}", name.to_uppercase())).join(" "))?;
+    for partition in stream["offsets"].as_array().into_iter().flatten() {
+        let cells = columns.map(|name| format!("{:>12}", partition[name].to_string()));
+        let note = if partition["damaged"] == true { "  DAMAGED" } else { "" };
+        writeln!(out, "{}{note}", cells.join(" "))?;
+    }
+    Ok(())
 }
 
 /// Filters are users' text, so they are printed quoted and escaped.

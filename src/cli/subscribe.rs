@@ -9,6 +9,7 @@ use tercet::client::{Message, Subscription};
 
 use super::Failure;
 use super::mqtt::{Mqtt, note};
+use super::terminal::{write_escaped, write_json};
 
 #[derive(clap::Args)]
 pub struct Subscribe {
@@ -72,35 +73,6 @@ impl Subscribe {
         }
         out.write_all(b"\n")
     }
-}
-
-/// Whether a terminal would act on the character: controls, and those that reorder or break lines.
-fn is_active(character: char) -> bool {
-    character.is_control() || matches!(character, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
-}
-
-fn write_escaped(bytes: &[u8], out: &mut impl Write) -> io::Result<()> {
-    for chunk in bytes.utf8_chunks() {
-        for character in chunk.valid().chars() {
-            match character {
-                '\\' | '\0'..='\x1f' | '\x7f' => {
-                    write!(out, "{}", (character as u8).escape_ascii())?
-                }
-                _ if is_active(character) => write!(out, "{}", character.escape_unicode())?,
-                _ => out.write_all(character.encode_utf8(&mut [0; 4]).as_bytes())?,
-            }
-        }
-        write!(out, "{}", chunk.invalid().escape_ascii())?;
-    }
-    Ok(())
-}
-
-/// JSON itself requires only the controls below a space to be escaped.
-fn write_json(value: &Value, out: &mut impl Write) -> io::Result<()> {
-    value.to_string().chars().try_for_each(|character| match is_active(character) {
-        true => write!(out, "\\u{:04x}", u32::from(character)),
-        false => out.write_all(character.encode_utf8(&mut [0; 4]).as_bytes()),
-    })
 }
 
 fn to_json(message: &Message) -> Value {
