@@ -25,6 +25,7 @@ fn connected() -> (mqtt::Connection, Outbox) {
         environment: &Environment::new(Limits::default(), Placement::even(Core(0), 1), None, 0),
         catalog: &Catalog::default(),
         local: ([127, 0, 0, 1], 1883).into(),
+        peer: ([127, 0, 0, 1], 50_000).into(),
         out: connack.writer(&mut pool),
         unsent: 0,
         requests: &mut Vec::new(),

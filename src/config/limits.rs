@@ -50,6 +50,12 @@ pub struct Limits {
     pub unsynced: usize,
     /// Each core has an equal share.
     pub transactional_ids: usize,
+    /// Consumer groups, and the memory that they take. Each core has an equal share of both.
+    pub groups: usize,
+    pub group_memory: usize,
+    /// Members of one group, and the memory that they take.
+    pub group_members: usize,
+    pub group_metadata: usize,
     /// Idempotent producers that one partition remembers.
     pub producers: usize,
 }
@@ -79,6 +85,10 @@ impl Default for Limits {
             mesh_credit: 1 << 20,
             unsynced: 16 << 20,
             transactional_ids: 1_000_000,
+            groups: 100_000,
+            group_memory: 2 << 30,
+            group_members: 10_000,
+            group_metadata: 64 << 20,
             producers: 10_000,
         }
     }

@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::rc::Rc;
 
 use super::barrier::Barrier;
+use super::group::GroupResult;
 use super::queue::{Joining, Lent, QueueId, QueueNote};
 use super::ticket::TicketId;
 use super::txn::Step;
@@ -24,6 +25,7 @@ pub(super) enum Deferred {
     Lend(Core, Box<Lent>),
     LeftRetiredSpools,
     Transaction(Step),
+    GroupReply(Caller, Box<GroupResult>),
 }
 
 #[derive(Debug, Default)]
@@ -127,6 +129,7 @@ impl Engine {
             Some(Deferred::Lend(core, lent)) => self.tell_queues(core, QueueNote::Lend(*lent)),
             Some(Deferred::LeftRetiredSpools) => self.announce_leaving_retired_spools(),
             Some(Deferred::Transaction(step)) => self.take_step(step),
+            Some(Deferred::GroupReply(caller, result)) => self.release_group_reply(caller, *result),
             None => return false,
         }
         true

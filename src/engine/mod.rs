@@ -9,6 +9,7 @@ mod deferred;
 mod delivery;
 pub mod evidence;
 mod forwarding;
+pub mod group;
 mod note;
 mod parcel;
 mod post;
@@ -124,6 +125,7 @@ pub struct Engine {
     deferrals: deferred::Deferrals,
     startup: startup::Startup,
     transactions: txn::Transactions,
+    groups: group::Groups,
     shelf: retained::Shelf,
     catch_ups: retained::CatchUps,
     inbox: VecDeque<(Core, Note)>,
@@ -171,6 +173,7 @@ impl Engine {
             deferrals: Default::default(),
             startup: Default::default(),
             transactions: Default::default(),
+            groups: Default::default(),
             damaged_spools: CoreSet::default(),
             store,
             routes: Routes::new(manifest.salt),
@@ -200,6 +203,7 @@ impl Engine {
         engine.announce_shelf();
         engine.announce_spool_damage();
         engine.restore_queues()?;
+        engine.restore_groups()?;
         engine.restore_transactions()?;
         engine.begin_startup();
         if engine.placement.owns(Slot::FIRST) {
@@ -289,7 +293,12 @@ impl Engine {
             Request::Transaction(ref asked) => {
                 self.ask(self.placement.owner(Slot::of_name(&asked.0)), caller, request);
             }
-            Request::ListTransactions(core) => self.ask(core, caller, request),
+            Request::Group(ref asked) => {
+                self.ask(self.placement.owner(Slot::of_name(&asked.0)), caller, request);
+            }
+            Request::ListTransactions(core) | Request::ListGroups(core) => {
+                self.ask(core, caller, request)
+            }
             Request::CreateStream(_) | Request::ChangeStream(_) => {
                 self.ask(self.placement.owner(Slot::FIRST), caller, request)
             }
@@ -314,6 +323,8 @@ impl Engine {
             Request::ChangeStream(change) => self.change_stream(caller, *change),
             Request::Transaction(asked) => self.serve_transaction(asked.0, caller, asked.1),
             Request::ListTransactions(_) => self.list_transactions(caller),
+            Request::Group(asked) => self.serve_group(asked.0, caller, asked.1),
+            Request::ListGroups(_) => self.list_groups(caller),
             Request::Partition(partition, request) => {
                 self.serve_partition(partition, caller, request)
             }
@@ -440,6 +451,7 @@ impl Engine {
         self.advance_changes();
         self.confirm_pauses();
         self.expire_transactions();
+        self.run_group_timers();
         self.run_routers(consumers);
         self.expire_sessions();
         self.run_relay(consumers);
@@ -485,6 +497,7 @@ impl Engine {
             self.streams_deadline(),
             self.spool_deadline(),
             self.transactions.deadline().filter(|_| self.is_serving),
+            self.groups.deadline().filter(|_| self.is_serving),
             self.sessions.deadline().filter(|_| self.is_serving),
         ];
         deadlines.into_iter().flatten().min()

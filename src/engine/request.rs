@@ -10,6 +10,7 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use thiserror::Error;
 
+use super::group::{GroupRequest, GroupResult};
 use super::queue::{Number, QueueId};
 pub use super::session::request::*;
 use super::stream::{KnownProducer, NewStream, PartitionId, Stream, StreamChange, StreamError};
@@ -123,6 +124,9 @@ pub enum Request {
     /// For the coordinator of this transactional id.
     Transaction(Box<(String, TxnRequest)>),
     ListTransactions(Core),
+    /// For the coordinator of the consumer group of this name.
+    Group(Box<(String, GroupRequest)>),
+    ListGroups(Core),
     /// An id for an idempotent producer, never given before.
     NewProducer,
     Partition(PartitionId, PartitionRequest),
@@ -195,6 +199,7 @@ pub enum Reply {
     Described(Result<Described, StreamError>),
     Producers(Result<Vec<KnownProducer>, StreamError>),
     Transaction(TxnReply),
+    Group(Box<GroupResult>),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -85,6 +85,7 @@ impl Engine {
         self.is_serving = !self.store.is_stopping();
         self.review_restored_shared();
         self.remove_orphans();
+        self.resume_groups();
         self.resume_transactions();
     }
 }

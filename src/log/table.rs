@@ -34,6 +34,12 @@ pub enum Kind {
     LastDeleted = 16,
     Aborted = 17,
     Transaction = 18,
+    Group = 20,
+    CommittedOffset = 21,
+    PendingOffset = 22,
+    ClassicMember = 23,
+    ManagedMember = 24,
+    Holding = 25,
 }
 
 /// A value in the table. Its encoding is postcard's, so a change to its fields changes the format.

@@ -71,6 +71,7 @@ pub struct Context<'a> {
     pub catalog: &'a Catalog,
     /// The address that the client connected to.
     pub local: SocketAddr,
+    pub peer: SocketAddr,
     pub out: Writer<'a>,
     /// Bytes written earlier that the socket has not taken yet.
     pub unsent: usize,

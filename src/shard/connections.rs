@@ -192,6 +192,7 @@ impl Connections {
             environment: &self.environment,
             catalog,
             local: connection.socket.local,
+            peer: connection.socket.peer,
             unsent: connection.unsent(),
             last_heard: connection.last_heard,
             slowed: connection.holds > 0,

@@ -3,6 +3,7 @@
 use std::io::Write;
 
 use super::client::*;
+use super::group_versions::groups_work;
 use super::versions;
 
 fn advertised(response: &ApiVersionsResponse, key: ApiKey) -> std::ops::RangeInclusive<i16> {
@@ -72,6 +73,7 @@ fn every_advertised_version_works() {
                 }
                 other => versions::administration_works(&mut client, other, version)
                     .or_else(|| versions::transactions_work(&mut client, other, version))
+                    .or_else(|| groups_work(&mut client.stream, other, version))
                     .unwrap_or_else(|| panic!("{other:?} is advertised and not tested")),
             };
             assert!(works, "{key:?} version {version}");

@@ -17,6 +17,7 @@ use tercet::unstable::log::{
 
 use crate::script::mqtt::{Mqtt, lasting};
 use crate::support::fixture::{self, AUDIT, COMPACTED, JOURNALED, ORDERS, PARTITIONS, SEGMENTED};
+use crate::support::groups::{Classic, Groups, Managed, outsider};
 use crate::support::kafka::{Kafka, Record, ResponseError};
 use crate::support::transactor::{Transactor, committed};
 use crate::world::{World, settings, small_sizes};
@@ -62,6 +63,24 @@ fn leave_transactions(world: &mut World) {
         producer.write(world, LEDGER, value).unwrap();
         verdict.into_iter().for_each(|is_commit| producer.end(world, is_commit).unwrap());
     }
+}
+
+/// A group of each protocol with one member, and an offset that an open transaction would move.
+fn leave_groups(world: &mut World) {
+    let member = Classic::new("classic", "ledger").alone(world, b"share");
+    member.me.commit(world, LEDGER, 1).unwrap();
+    let producer = Transactor::init(world, "reader", 900_000).unwrap();
+    outsider("classic").commit_in(world, &producer, LEDGER, 2).unwrap();
+    Managed::new("managed", "member", &["ledger"]).heartbeat(world).unwrap();
+}
+
+fn assert_groups_resume(world: &mut World) {
+    assert_eq!(world.describe_classic("classic").members[0].member_assignment, "share");
+    assert_eq!(world.fetch_offset("classic", LEDGER, false), Ok(1));
+    let unstable = world.fetch_offset("classic", LEDGER, true);
+    assert_eq!(unstable, Err(ResponseError::UnstableOffsetCommit));
+    let member = &world.describe_managed("managed").unwrap().members[0];
+    assert_eq!(member.assignment.topic_partitions[0].partitions, [0]);
 }
 
 fn assert_transactions_resume(world: &mut World) {
@@ -110,6 +129,7 @@ fn make(root: &Path) {
     journaled[1..].chunks(1).for_each(|record| world.append(JOURNALED, record).unwrap());
     world.produce(ORDERS, fixture::order_batch(1)).unwrap();
     leave_transactions(&mut world);
+    leave_groups(&mut world);
     leave_sessions(&mut world);
     world.run_for(Duration::from_millis(100));
     world.stop();
@@ -160,7 +180,13 @@ fn every_kind() -> impl Iterator<Item = Kind> {
         Kind::SlotMark => Some(Kind::LastDeleted),
         Kind::LastDeleted => Some(Kind::Aborted),
         Kind::Aborted => Some(Kind::Transaction),
-        Kind::Transaction => None,
+        Kind::Transaction => Some(Kind::Group),
+        Kind::Group => Some(Kind::CommittedOffset),
+        Kind::CommittedOffset => Some(Kind::PendingOffset),
+        Kind::PendingOffset => Some(Kind::ClassicMember),
+        Kind::ClassicMember => Some(Kind::ManagedMember),
+        Kind::ManagedMember => Some(Kind::Holding),
+        Kind::Holding => None,
     })
 }
 
@@ -190,6 +216,7 @@ fn assert_complete_and_readable(root: &Path) {
     assert_eq!(subscriber.message(world), RETAINED);
     assert_sessions_resume(world);
     assert_transactions_resume(world);
+    assert_groups_resume(world);
 
     for cores in [1, 3] {
         let copy = fixture::copy_of(root);

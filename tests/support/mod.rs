@@ -5,5 +5,6 @@
 
 pub mod binary;
 pub mod fixture;
+pub mod groups;
 pub mod kafka;
 pub mod transactor;

@@ -167,10 +167,12 @@ pub struct Catalog {
     by_name: BTreeMap<String, Arc<Stream>>,
     by_id: BTreeMap<StreamId, Arc<Stream>>,
     by_uuid: BTreeMap<Uuid, Arc<Stream>>,
+    version: u64,
 }
 
 impl Catalog {
     pub fn insert(&mut self, stream: Arc<Stream>) {
+        self.version += 1;
         self.by_name.insert(stream.name().to_owned(), stream.clone());
         self.by_uuid.insert(stream.uuid(), stream.clone());
         self.by_id.insert(stream.id(), stream);
@@ -178,9 +180,15 @@ impl Catalog {
 
     pub fn remove(&mut self, id: StreamId) -> Option<Arc<Stream>> {
         let stream = self.by_id.remove(&id)?;
+        self.version += 1;
         self.by_name.remove(stream.name());
         self.by_uuid.remove(&stream.uuid());
         Some(stream)
+    }
+
+    /// It changes whenever this copy does.
+    pub fn version(&self) -> u64 {
+        self.version
     }
 
     pub fn by_name(&self, name: &str) -> Option<&Arc<Stream>> {

@@ -56,6 +56,7 @@ impl Engine {
 
     /// Removes what this core keeps, for its own state, about streams that are not in the catalogue.
     pub(super) fn forget_deleted_streams(&mut self) {
+        self.forget_offsets_of_deleted_streams();
         let (catalog, store) = (&self.catalog, &mut self.store);
         let is_gone = |by: &Forwarder| matches!(by, Forwarder::Partition(id) if catalog.by_id(id.stream).is_none());
         self.marks.forget(is_gone, store);

@@ -60,7 +60,10 @@ impl Engine {
                 self.transactions.enlisted.remove(&key);
                 match key.0 {
                     Participant::Partition(id) => self.write_marker(id, marker, (from, ticket)),
-                    Participant::Group(_) => self.settle_once_synced((from, ticket), true),
+                    Participant::Group(name) => {
+                        self.mark_group(&name, marker);
+                        self.settle_once_synced((from, ticket), true);
+                    }
                 }
             }
         }

@@ -43,6 +43,8 @@ pub trait Call {
 pub struct Memory {
     /// The first partition that the last fetch had no room for. The next fetch begins with it.
     pub starved: Option<PartitionId>,
+    /// The client id of the latest request.
+    pub client: String,
 }
 
 /// One call's view of its connection.

@@ -63,6 +63,7 @@ impl Connection {
     ) -> Result<(), Hangup> {
         let RequestHeader { api_key: key, version, correlation_id, .. } = header;
         let (len, asked) = (body.len(), cx.requests.len());
+        header.client_id.as_deref().unwrap_or_default().clone_into(&mut self.memory.client);
         let call = match api::find(key as i16) {
             Some(api) if api.versions.contains(&version) => {
                 let memory = &mut self.memory;

@@ -40,6 +40,7 @@ fn with_context(test: impl FnOnce(&mut Readers<()>, &mut Context<'_>)) {
         environment: &Environment::new(Limits::default(), Placement::even(Core(0), 1), None, 1),
         catalog: &Catalog::default(),
         local: (Ipv4Addr::LOCALHOST, 1).into(),
+        peer: (Ipv4Addr::LOCALHOST, 2).into(),
         out: outbox.writer(&mut pool),
         unsent: 0,
         requests: &mut Vec::new(),

@@ -97,6 +97,7 @@ impl Peer {
             environment: &self.environment,
             catalog: &self.catalog,
             local: ([127, 0, 0, 1], 5672).into(),
+            peer: ([127, 0, 0, 1], 50_000).into(),
             out: self.outbox.writer(&mut pool),
             unsent: 0,
             requests: &mut self.requests,
