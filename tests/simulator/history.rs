@@ -194,6 +194,11 @@ impl History {
         self.see_kept(inbox, id, true);
     }
 
+    /// Whether it was sent after the subscription was answered.
+    pub fn is_owed(&self, inbox: &Inbox, id: Id) -> bool {
+        self.sent(id).moment > inbox.since
+    }
+
     /// A subscription has got a message for the first time.
     pub fn see_kept(&mut self, inbox: &mut Inbox, id: Id, is_ordered: bool) {
         assert!(inbox.received.insert(id), "a subscriber got {id:?} again");

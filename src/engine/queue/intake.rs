@@ -25,6 +25,7 @@ pub(in crate::engine) struct Intake {
     pub is_live: bool,
     /// Some queue has it on disk, or will with the next commit.
     pub is_stored: bool,
+    is_marked: bool,
     /// Where the first queue put it.
     spooled: Option<Place>,
     in_memory: Option<Bytes>,
@@ -33,7 +34,15 @@ pub(in crate::engine) struct Intake {
 impl Intake {
     #[inline]
     pub fn new(from: (Core, Publisher), numbered: Option<(Numbered, Use)>, is_live: bool) -> Self {
-        Self { from, numbered, is_live, is_stored: false, spooled: None, in_memory: None }
+        Self {
+            from,
+            numbered,
+            is_live,
+            is_stored: false,
+            is_marked: false,
+            spooled: None,
+            in_memory: None,
+        }
     }
 }
 
@@ -92,18 +101,13 @@ impl Engine {
     ) -> bool {
         let is_first = !std::mem::replace(&mut intake.is_stored, true);
         if is_first {
-            self.marks.begin_message();
             self.queues.packed.clear();
             self.queues.packed.shrink_to(LARGEST_KEPT);
             message.pack(&mut self.queues.packed);
             self.work += self.queues.packed.len();
         }
         let len = self.queues.packed.len();
-        if intake
-            .numbered
-            .is_some_and(|(numbered, using)| !self.marks.admit(id.slot, using, numbered))
-            || !self.make_room(id, len, terms.qos, intake.from)
-        {
+        if self.is_repeat(id, intake) || !self.make_room(id, len, terms.qos, intake.from) {
             return false;
         }
         let place = (intake.spooled.inspect(|place| self.spool.count_user(*place, len, false)))
@@ -117,6 +121,14 @@ impl Engine {
         true
     }
 
+    fn is_repeat(&mut self, id: QueueId, intake: &mut Intake) -> bool {
+        let Some((numbered, using)) = intake.numbered else { return false };
+        if !std::mem::replace(&mut intake.is_marked, true) {
+            self.marks.begin_message();
+        }
+        !self.marks.admit(id.slot, using, numbered)
+    }
+
     fn keep_in_memory(
         &mut self,
         id: QueueId,
@@ -124,6 +136,10 @@ impl Engine {
         message: &Message<'_>,
         intake: &mut Intake,
     ) -> bool {
+        // The queue may be on disk by the time that a crash brings the message again.
+        if message.qos > Qos::AtMostOnce && self.is_repeat(id, intake) {
+            return false;
+        }
         let packed = intake.in_memory.get_or_insert_with(|| {
             let mut packed = Vec::with_capacity(
                 cost_of(message.topic.len() + message.publisher.len() + message.native.len())

@@ -161,7 +161,8 @@ pub struct Ledger {
     /// Each consumer's current connection.
     connections: Vec<u32>,
     /// Messages that went to a second member, which is right only if the first one's connection died.
-    redelivered: Vec<(Id, Sighting)>,
+    /// A client that was asleep may see its copy last.
+    redelivered: Vec<(Id, [Sighting; 2])>,
     /// A member without a stored session takes QoS 2 messages, which may die with it.
     may_lose: bool,
     /// The subscription matches this sender's messages, and no others.
@@ -198,6 +199,8 @@ pub struct Consumer {
     /// It has asked for a clean start that is not confirmed.
     is_forgetting: bool,
     is_connected: bool,
+    /// How many there had been when it connected.
+    crashes: u32,
     /// QoS 2 messages that it has received, until their PUBREL.
     unreleased: BTreeMap<PacketId, Id>,
     /// Sent to it on this connection, and not finished.
@@ -228,6 +231,7 @@ impl Consumer {
             is_subscribed: false,
             is_forgetting: habit == Habit::Passing,
             is_connected: false,
+            crashes: 0,
             unreleased: BTreeMap::new(),
             in_flight: BTreeSet::new(),
             unanswered: VecDeque::new(),
@@ -272,17 +276,19 @@ impl Consumer {
             connection: ledger.connections[self.index],
             packet_id: publish.packet_id,
             qos: publish.qos,
-            crashes: scene.history.crashes,
+            crashes: self.crashes,
         };
         let Some(first) = ledger.seen.insert(id, sighting) else {
             if let Some(inbox) = &mut ledger.inbox {
-                scene.history.see_kept(inbox, id, !self.is_shared());
+                // After a crash a router goes back a little, maybe to before the subscription.
+                let is_ordered = !self.is_shared() && scene.history.is_owed(inbox, id);
+                scene.history.see_kept(inbox, id, is_ordered);
             }
             return;
         };
         assert!(first.qos == Qos::AtLeastOnce, "{id:?} came twice at QoS 2, last to {}", self.name);
         if self.is_shared() {
-            return ledger.redelivered.push((id, first));
+            return ledger.redelivered.push((id, [first, sighting]));
         }
         // Only a crash can take back a message that went out before it was synced.
         assert!(first.connection != sighting.connection, "{id:?} came twice on one connection");
@@ -303,6 +309,7 @@ impl Behaviour for Consumer {
     fn connected(&mut self, scene: &mut Scene<'_>) {
         let ledger = &mut *self.ledger.borrow_mut();
         ledger.connections[self.index] += 1;
+        self.crashes = scene.history.crashes;
         (self.is_connected, self.in_flight, self.unanswered) = Default::default();
         if self.habit == Habit::Forgetful && scene.is_sending && scene.random.u8(..4) == 0 {
             (self.is_forgetting, ledger.inbox) = (true, None);
@@ -359,8 +366,9 @@ impl Behaviour for Consumer {
 
     fn awaits(&self, history: &History) -> Option<String> {
         let ledger = self.ledger.borrow();
-        let is_unexplained =
-            |(_, first): &&(Id, Sighting)| ledger.connections[first.consumer] == first.connection;
+        let is_unexplained = |(_, both): &&(Id, [Sighting; 2])| {
+            both.iter().all(|each| ledger.connections[each.consumer] == each.connection)
+        };
         if !self.is_connected || !self.is_subscribed {
             return Some(format!("the subscription of {}", self.name));
         } else if let Some((id, _)) = ledger.redelivered.iter().find(is_unexplained) {
