@@ -67,17 +67,17 @@ fn leave_transactions(world: &mut World) {
 
 /// A group of each protocol with one member, and an offset that an open transaction would move.
 fn leave_groups(world: &mut World) {
-    let member = Classic::new("classic", "ledger").alone(world, b"share");
-    member.me.commit(world, LEDGER, 1).unwrap();
+    let member = Classic::new("classic", "orders").alone(world, b"share");
+    member.me.commit(world, ORDERS, 1).unwrap();
     let producer = Transactor::init(world, "reader", 900_000).unwrap();
-    outsider("classic").commit_in(world, &producer, LEDGER, 2).unwrap();
-    Managed::new("managed", "member", &["ledger"]).heartbeat(world).unwrap();
+    outsider("classic").commit_in(world, &producer, ORDERS, 2).unwrap();
+    Managed::new("managed", "member", &["orders"]).heartbeat(world).unwrap();
 }
 
 fn assert_groups_resume(world: &mut World) {
     assert_eq!(world.describe_classic("classic").members[0].member_assignment, "share");
-    assert_eq!(world.fetch_offset("classic", LEDGER, false), Ok(1));
-    let unstable = world.fetch_offset("classic", LEDGER, true);
+    assert_eq!(world.fetch_offset("classic", ORDERS, false), Ok(1));
+    let unstable = world.fetch_offset("classic", ORDERS, true);
     assert_eq!(unstable, Err(ResponseError::UnstableOffsetCommit));
     let member = &world.describe_managed("managed").unwrap().members[0];
     assert_eq!(member.assignment.topic_partitions[0].partitions, [0]);
@@ -121,15 +121,16 @@ fn make(root: &Path) {
     let mut device = Mqtt::on(&mut world, 0, "device");
     device.send(&mut world, Packet::Publish(RETAINED));
     world.run_for(Duration::from_secs(5));
+    leave_groups(&mut world);
 
-    // A start leaves a short journal, to which the rest is a tail.
+    // A start leaves a short journal, to which the rest is a tail. No checkpoint may release any of it.
     world.stop();
+    world.settings.sizes.checkpoint = 1 << 20;
     world.start().unwrap();
     world.append(SEGMENTED, &segmented[10..]).unwrap();
     journaled[1..].chunks(1).for_each(|record| world.append(JOURNALED, record).unwrap());
     world.produce(ORDERS, fixture::order_batch(1)).unwrap();
     leave_transactions(&mut world);
-    leave_groups(&mut world);
     leave_sessions(&mut world);
     world.run_for(Duration::from_millis(100));
     world.stop();
