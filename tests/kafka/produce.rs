@@ -49,7 +49,7 @@ fn a_bad_batch_fails_for_its_own_partition_alone() {
     };
     let cases = [
         (1, edited(|bytes| *bytes.last_mut().unwrap() ^= 1), ResponseError::CorruptMessage),
-        (1, edited(|bytes| bytes.truncate(65)), ResponseError::CorruptMessage),
+        (1, edited(|bytes| bytes.truncate(65)), ResponseError::InvalidRecord),
         (1, edited(|bytes| bytes[MAGIC_AT] = 1), ResponseError::InvalidRecord),
         (1, Bytes::new(), ResponseError::InvalidRecord),
         (1, batch(&[]), ResponseError::InvalidRecord),

@@ -109,6 +109,10 @@ impl Stream {
         let names_filters = edits.iter().any(|(name, _)| name == FILTERS_CONFIG);
         for (name, edit) in edits {
             let old = definition.configs.remove(&name);
+            // As in Kafka, a config that does not exist can be reset.
+            if matches!(edit, ConfigEdit::Reset) {
+                continue;
+            }
             let new = edit.apply(Config::named(&name)?, old.as_deref())?;
             definition.configs.extend(new.map(|value| (name, value)));
         }

@@ -44,7 +44,7 @@ const CODECS: &[&str] = &["producer", "uncompressed", "gzip", "snappy", "lz4", "
 
 /// `docs/kafka.md` says which of them have an effect.
 #[rustfmt::skip]
-pub static CONFIGS: [Config; 38] = {
+pub static CONFIGS: [Config; 42] = {
     use ValueKind::*;
     [
         config("cleanup.policy", "delete", List, "log.cleanup.policy"),
@@ -53,6 +53,7 @@ pub static CONFIGS: [Config; 38] = {
         config("compression.type", "producer", OneOf(CODECS), "compression.type"),
         config("compression.zstd.level", "3", Int(-131_072), "compression.zstd.level"),
         config("delete.retention.ms", "86400000", Long(0), "log.cleaner.delete.retention.ms"),
+        config("errors.deadletterqueue.group.enable", "false", Flag, ""),
         config("file.delete.delay.ms", "60000", Long(0), "log.segment.delete.delay.ms"),
         config("flush.messages", NO_LIMIT, Long(1), "log.flush.interval.messages"),
         config("flush.ms", NO_LIMIT, Long(0), ""),
@@ -62,6 +63,7 @@ pub static CONFIGS: [Config; 38] = {
         config("local.retention.bytes", "-2", Long(-2), "log.local.retention.bytes"),
         config("local.retention.ms", "-2", Long(-2), "log.local.retention.ms"),
         config("max.compaction.lag.ms", NO_LIMIT, Long(1), "log.cleaner.max.compaction.lag.ms"),
+        config("max.decompressed.message.bytes", "2147483639", Int(1), "max.decompressed.message.bytes"),
         config("max.message.bytes", "16777216", Int(0), "message.max.bytes"),
         config("message.downconversion.enable", "true", Flag, ""),
         config("message.format.version", "3.0-IV1", Text, ""),
@@ -75,12 +77,14 @@ pub static CONFIGS: [Config; 38] = {
         Config { name: FILTERS_CONFIG, default: None, kind: Text, broker_name: None },
         Config { name: "mq.sync", default: None, kind: OneOf(&["always", "interval"]), broker_name: None },
         config("preallocate", "false", Flag, "log.preallocate"),
+        config("remote.copy.lag.bytes", "-1", Long(-1), "log.remote.copy.lag.bytes"),
+        config("remote.copy.lag.ms", "0", Long(-1), "log.remote.copy.lag.ms"),
         config("remote.log.copy.disable", "false", Flag, ""),
         config("remote.log.delete.on.disable", "false", Flag, ""),
         config("remote.storage.enable", "false", Flag, ""),
         config("retention.bytes", "-1", Long(i64::MIN), "log.retention.bytes"),
         config("retention.ms", "604800000", Long(-1), "log.retention.ms"),
-        config("segment.bytes", "268435456", Long(1), "log.segment.bytes"),
+        config("segment.bytes", "268435456", Int(1), "log.segment.bytes"),
         config("segment.index.bytes", "10485760", Int(4), "log.index.size.max.bytes"),
         config("segment.jitter.ms", "0", Long(0), ""),
         config("segment.ms", "604800000", Long(1), "log.roll.ms"),

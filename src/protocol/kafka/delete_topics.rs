@@ -1,10 +1,8 @@
 //! DeleteTopics: by name or, from version 6, by id.
 
-use std::collections::HashSet;
-
 use bytes::Bytes;
 
-use super::call::{Awaited, Exchange, Started, gather};
+use super::call::{Awaited, Exchange, Started, gather, once_each};
 use super::cluster;
 use super::error::{self, Refusal};
 use crate::codec::kafka::ResponseError;
@@ -18,15 +16,12 @@ pub fn start(body: Bytes, exchange: &mut Exchange<'_, '_>) -> Started {
     let DeleteTopicsRequest { topics, topic_names, .. } = exchange.decode(body)?;
     let named =
         topic_names.into_iter().map(|name| DeleteTopicState::default().with_name(Some(name)));
-    let (mut response, mut awaited, mut seen) =
-        (DeleteTopicsResponse::default(), Awaited::default(), HashSet::new());
-    for topic in named.chain(topics) {
-        if !seen.insert((topic.name.clone(), topic.topic_id)) {
-            continue;
-        }
+    let topics: Vec<_> = named.chain(topics).collect();
+    let (mut response, mut awaited) = (DeleteTopicsResponse::default(), Awaited::default());
+    for (topic, is_single) in once_each(&topics, |topic| (&topic.name, topic.topic_id)) {
         let mut result = DeletableTopicResult::default().with_topic_id(topic.topic_id);
         result.name = topic.name.clone();
-        match find(&topic, exchange.cx.catalog) {
+        match is_single.and_then(|()| find(topic, exchange.cx.catalog)) {
             Ok(stream) => {
                 (result.name, result.topic_id) = (Some(cluster::name_of(stream)), stream.uuid());
                 let part = awaited.add(response.responses.len(), 0);

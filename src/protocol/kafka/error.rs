@@ -46,14 +46,14 @@ pub fn code_of(error: &StreamError) -> ResponseError {
 /// A client retries a corrupt batch, since the network may be at fault, and not an invalid one.
 fn code_of_batch(error: &BatchError) -> ResponseError {
     match error {
-        BatchError::Truncated
-        | BatchError::UnknownMagic(_)
-        | BatchError::BadLength(_)
-        | BatchError::BadChecksum { .. } => ResponseError::CorruptMessage,
+        BatchError::UnknownMagic(_) | BatchError::BadLength(_) | BatchError::BadChecksum { .. } => {
+            ResponseError::CorruptMessage
+        }
         BatchError::UnknownCodec(_) => ResponseError::UnsupportedCompressionType,
         BatchError::InflatesPastLimit { .. } => ResponseError::MessageTooLarge,
         BatchError::LogAppendTimeFromClient => ResponseError::InvalidTimestamp,
-        BatchError::OldMagic(_)
+        BatchError::Truncated
+        | BatchError::OldMagic(_)
         | BatchError::CountMismatch
         | BatchError::BadOffsetDeltas
         | BatchError::BadCompression(_)

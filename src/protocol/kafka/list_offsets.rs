@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use bytes::Bytes;
 
-use super::call::{Awaited, Call, Exchange, Started};
+use super::call::{Awaited, Call, Exchange, Started, once_each};
 use super::output::Response;
 use super::{cluster, error};
 use crate::codec::kafka::ResponseError;
@@ -39,13 +39,15 @@ pub fn start(body: Bytes, exchange: &mut Exchange<'_, '_>) -> Started {
     for topic in request.topics {
         let stream = exchange.cx.catalog.by_name(&topic.name);
         let mut answers = Vec::with_capacity(topic.partitions.len());
-        for wanted in topic.partitions {
+        for (wanted, is_single) in once_each(&topic.partitions, |wanted| wanted.partition_index) {
             let index = wanted.partition_index;
             let mut answer = ListOffsetsPartitionResponse::default().with_partition_index(index);
             let id = cluster::led_partition(stream, index, wanted.current_leader_epoch);
-            // A search by time reads records, so a request may not repeat one.
-            let id = id
-                .and_then(|id| asked.insert(id).then_some(id).ok_or(ResponseError::InvalidRequest));
+            // A search by time reads records, so a request may not repeat one, or its topic.
+            let id = id.and_then(|id| {
+                let is_new = is_single.is_ok() && asked.insert(id);
+                is_new.then_some(id).ok_or(ResponseError::InvalidRequest)
+            });
             match (id, position(wanted.timestamp, exchange.version)) {
                 (Ok(id), Ok(position)) => exchange.ask(
                     call.awaited.add(call.topics.len(), answers.len()),

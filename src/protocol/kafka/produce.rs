@@ -16,6 +16,7 @@ use crate::protocol::Hangup;
 
 const NO_OFFSET: i64 = -1;
 const STORAGE_ERRORS_SINCE: i16 = 4;
+const ABORTABLE_SINCE: i16 = 11;
 
 mod acks {
     pub const NONE: i16 = 0;
@@ -27,6 +28,8 @@ struct Produce {
     topics: Vec<TopicProduceResponse>,
     awaited: Awaited,
     wants_response: bool,
+    /// The producer can be told that aborting its transaction is enough (KIP-890).
+    can_abort: bool,
 }
 
 pub fn start(body: Bytes, exchange: &mut Exchange<'_, '_>) -> Started {
@@ -60,7 +63,8 @@ pub fn start(body: Bytes, exchange: &mut Exchange<'_, '_>) -> Started {
         let topic = TopicProduceResponse::default().with_name(topic.name);
         topics.push(topic.with_partition_responses(answers));
     }
-    Ok(Box::new(Produce { topics, awaited, wants_response: request.acks != acks::NONE }))
+    let can_abort = request.transactional_id.is_some() && exchange.version >= ABORTABLE_SINCE;
+    Ok(Box::new(Produce { topics, awaited, wants_response: request.acks != acks::NONE, can_abort }))
 }
 
 impl Call for Produce {
@@ -81,6 +85,9 @@ impl Call for Produce {
                 let mut code = error::code_of(&error);
                 if exchange.version < STORAGE_ERRORS_SINCE {
                     code = error::before_storage_errors(code);
+                }
+                if self.can_abort && code == ResponseError::InvalidTxnState {
+                    code = ResponseError::TransactionAbortable;
                 }
                 answer.error_code = code.code();
                 answer.error_message = error::message(error);
