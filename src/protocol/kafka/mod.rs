@@ -25,6 +25,7 @@ mod describe_log_dirs;
 mod describe_producers;
 mod describe_transactions;
 mod error;
+mod fenced_commit;
 mod fetch;
 mod find_coordinator;
 mod group;

@@ -3,6 +3,7 @@
 use bytes::Bytes;
 
 use super::call::{Awaited, Exchange, Started, gather};
+use super::fenced_commit::Explained;
 use super::{cluster, group};
 use crate::batch::Offset;
 use crate::codec::kafka::messages::offset_commit_response::{
@@ -106,8 +107,10 @@ pub fn start_in_transaction(body: Bytes, exchange: &mut Exchange<'_, '_>) -> Sta
         let result = TxnOffsetCommitResponseTopic::default().with_partitions(partitions.collect());
         response.topics.push(result.with_name(topic.name));
     }
-    gather(response, ask(commit, &request.group_id, exchange), |response, _, reply, _| {
+    let awaited = ask(commit, &request.group_id, exchange);
+    let commit = gather(response, awaited, |response, _, reply, _| {
         let partitions = response.topics.iter_mut().flat_map(|topic| &mut topic.partitions);
         fill(partitions.map(|partition| &mut partition.error_code), reply, false);
-    })
+    })?;
+    Ok(Box::new(Explained { commit, transactional_id: request.transactional_id.to_string(), by }))
 }

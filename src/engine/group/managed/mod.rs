@@ -225,7 +225,7 @@ impl Managed {
             rack: member.details.rack.clone(),
             epoch: member.holding.epoch(),
             subscription: self.cohorts.subscription(member.cohort).clone(),
-            assigned: member.holding.assignment(catalog),
+            assigned: member.holding.holdings(catalog),
             target: member.holding.target(catalog),
         });
         Description {

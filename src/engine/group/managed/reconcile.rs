@@ -73,6 +73,11 @@ impl Holding {
         by_stream(self.assigned.keys(), catalog)
     }
 
+    /// With those that it has yet to give up, which it may still be reading.
+    pub(super) fn holdings(&self, catalog: &Catalog) -> Assignment {
+        by_stream(self.taken().collect::<BTreeSet<_>>().iter(), catalog)
+    }
+
     pub(super) fn target(&self, catalog: &Catalog) -> Assignment {
         by_stream(self.target.iter(), catalog)
     }
