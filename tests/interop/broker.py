@@ -11,9 +11,11 @@ from clients import TIMEOUT, Address
 LISTENERS = ("mqtt", "kafka", "amqp", "http", "mqtt-ws")
 
 
-def serve_command(binary: Path, data_dir: Path, cores: int, mqtt_port: int = 0) -> list[str]:
+def serve_command(
+    binary: Path, data_dir: Path, cores: int, mqtt_port: int = 0, kafka_port: int = 0
+) -> list[str]:
     command = [str(binary), "serve", f"--data-dir={data_dir}", f"--cores={cores}"]
-    ports = dict.fromkeys(LISTENERS, 0) | {"mqtt": mqtt_port}
+    ports = dict.fromkeys(LISTENERS, 0) | {"mqtt": mqtt_port, "kafka": kafka_port}
     return command + [f"--{name}=127.0.0.1:{port}" for name, port in ports.items()]
 
 
@@ -44,8 +46,8 @@ class Broker:
         self._data_dir = data_dir
         self._start()
 
-    def _start(self, mqtt_port: int = 0) -> None:
-        serve = serve_command(self._binary, self._data_dir, self.cores, mqtt_port)
+    def _start(self, mqtt_port: int = 0, kafka_port: int = 0) -> None:
+        serve = serve_command(self._binary, self._data_dir, self.cores, mqtt_port, kafka_port)
         command = [*self._launcher, *serve, *self._flags]
         # The log goes to our own stderr, which pytest shows when a test fails.
         self._process = subprocess.Popen(command, stdout=subprocess.PIPE, text=True)
@@ -83,11 +85,11 @@ class Broker:
             raise
         return self._process.returncode
 
-    def kill_and_restart(self, same_mqtt_port: bool = False) -> None:
-        """`kill -9`, and a new start on the same data."""
+    def kill_and_restart(self, same_ports: bool = False) -> None:
+        """`kill -9`, and a new start on the same data, and if asked on MQTT's and Kafka's ports."""
         status = self._end(signal.SIGKILL)
         assert status == -signal.SIGKILL, f"the broker had already ended with status {status}"
-        self._start(self.mqtt.port if same_mqtt_port else 0)
+        self._start(*((self.mqtt.port, self.kafka.port) if same_ports else ()))
 
     def stop(self) -> None:
         """Stops the broker, and fails unless it ran until now and ended cleanly."""

@@ -2,20 +2,13 @@
 
 import getpass
 import shutil
-import socket
 import subprocess
 import sys
 import threading
 from pathlib import Path
 from queue import Queue
 
-from clients import TIMEOUT, Address
-
-
-def free_address() -> Address:
-    """To Mosquitto, port 0 means a Unix socket."""
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return Address(*probe.getsockname())
+from clients import TIMEOUT, free_addresses
 
 
 def mosquitto_command(directory: Path, port: int, settings: str) -> list[str]:
@@ -26,7 +19,8 @@ def mosquitto_command(directory: Path, port: int, settings: str) -> list[str]:
 
 class Mosquitto:
     def __init__(self, directory: Path, settings: str = "") -> None:
-        self.address = free_address()
+        # To Mosquitto, port 0 means a Unix socket.
+        [self.address] = free_addresses(1)
         settings = f"allow_anonymous true\n{settings}"
         command = mosquitto_command(directory, self.address.port, settings)
         self._process = subprocess.Popen(command, stderr=subprocess.PIPE, text=True)

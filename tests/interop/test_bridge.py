@@ -104,7 +104,7 @@ def test_messages_wait_for_the_bridge_across_a_restart_of_tercet(broker, version
     old, new = join(mosquitto.address, "old"), join(broker.mqtt, "new", durable=True)
     expect_no_echo(old, new)
     new.close()
-    broker.kill_and_restart(same_mqtt_port=True)
+    broker.kill_and_restart(same_ports=True)
 
     # The bridge is still waiting to dial again. In MQTT 5 it asks for no lasting session.
     new = join(broker.mqtt, "new", durable=True)

@@ -13,8 +13,8 @@ from typing import IO
 
 import pytest
 
-from clients import TIMEOUT
-from mosquitto import free_address, mosquitto_command
+from clients import TIMEOUT, free_addresses
+from mosquitto import mosquitto_command
 
 Process = subprocess.Popen[str]
 PROTOCOLS = pytest.mark.parametrize("protocol", ["--protocol=3.1.1", "--protocol=5"])
@@ -56,7 +56,7 @@ class Bench:
         return finish(self.spawn(*command))
 
     def start_mosquitto(self, *settings: str, anonymous: bool = True) -> Process:
-        self.port = self.port or free_address().port
+        self.port = self.port or free_addresses(1)[0].port
         lines = "\n".join([f"allow_anonymous {str(anonymous).lower()}", *settings])
         process = self.spawn(*mosquitto_command(self.directory, self.port, lines))
         read_until(process.stderr, " running")

@@ -164,7 +164,7 @@ def test_qos_2_is_exactly_once_for_clients_that_reconnect_through_kill_9(broker,
     for reading in readings:
         sender.begin_publish(reading)
     received = [receiver.receive() for _ in range(20)]
-    broker.kill_and_restart(same_mqtt_port=True)
+    broker.kill_and_restart(same_ports=True)
 
     resumed = {"event": "connected", "session_present": True}
     assert receiver.next_event() == resumed

@@ -4,7 +4,9 @@ A wrapper writes each field where the mapping between protocols puts it, and rea
 Each call returns once the broker has answered, or fails after `TIMEOUT`.
 """
 
+import socket
 from collections.abc import Iterable
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from typing import NamedTuple, Self
 
@@ -25,6 +27,13 @@ class Address(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.host}:{self.port}"
+
+
+def free_addresses(count: int) -> list[Address]:
+    """For servers that cannot pick their own ports."""
+    with ExitStack() as stack:
+        probes = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
+        return [Address(*probe.getsockname()) for probe in probes]
 
 
 @dataclass(frozen=True)

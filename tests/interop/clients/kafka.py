@@ -5,7 +5,13 @@ import subprocess
 from collections.abc import Iterable
 from typing import Any
 
-from confluent_kafka import OFFSET_BEGINNING, Consumer, Producer, TopicPartition
+from confluent_kafka import (
+    OFFSET_BEGINNING,
+    Consumer,
+    ConsumerGroupTopicPartitions,
+    Producer,
+    TopicPartition,
+)
 from confluent_kafka.admin import AdminClient
 from confluent_kafka.cimpl import NewTopic
 
@@ -61,8 +67,8 @@ class KafkaConsumer:
             [TopicPartition(stream, index, OFFSET_BEGINNING) for index in range(partitions)]
         )
 
-    def receive_native(self) -> Any:
-        record = self._consumer.poll(TIMEOUT)
+    def receive_native(self, timeout: float = TIMEOUT) -> Any:
+        record = self._consumer.poll(timeout)
         assert record is not None, "no record came"
         assert record.error() is None, record.error()
         return record
@@ -106,6 +112,15 @@ def partition_counts(address: Address) -> dict[str, int]:
     admin = AdminClient({"bootstrap.servers": str(address)})
     topics = admin.list_topics(timeout=TIMEOUT).topics
     return {name: len(topic.partitions) for name, topic in topics.items()}
+
+
+def committed_offsets(address: Address, group: str) -> dict[tuple[str, int], int]:
+    """By topic and partition, once no transaction holds any."""
+    admin = AdminClient({"bootstrap.servers": str(address)})
+    asked = [ConsumerGroupTopicPartitions(group)]
+    futures = admin.list_consumer_group_offsets(asked, require_stable=True, request_timeout=TIMEOUT)
+    found = futures[group].result().topic_partitions
+    return {(each.topic, each.partition): each.offset for each in found}
 
 
 def kcat_consume(address: Address, stream: str, count: int | None = None) -> list[dict[str, Any]]:
