@@ -1,15 +1,15 @@
 //! Tercet is one message broker for MQTT, Kafka and AMQP 1.0.
 
-// Modules also serve the other end of each protocol, which only the load generator and tests use.
-#![cfg_attr(not(feature = "unstable"), allow(dead_code, unused_imports))]
-
 pub mod client;
+// It also serves the other end of each protocol, which only the load generator and tests use.
+#[cfg_attr(not(feature = "unstable"), allow(dead_code, unused_imports))]
 mod codec;
 mod qos;
 
 #[cfg(feature = "broker")]
 mod admin;
 #[cfg(feature = "broker")]
+#[cfg_attr(not(feature = "unstable"), allow(dead_code, unused_imports))]
 mod batch;
 #[cfg(feature = "broker")]
 mod broker;

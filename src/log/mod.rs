@@ -36,7 +36,7 @@ pub use manifest::Manifest;
 pub use policy::{Compaction, Policy};
 pub use recovery::{Recovery, RecoveryNote};
 pub use replay::{LaneReader, commits_in};
-pub use segment::{Segment, Span};
+pub use segment::Segment;
 pub use sizes::Sizes;
 pub use state::LogHead;
 pub use store::{Aborted, Bounds, Event, Read, Store, Urgency};

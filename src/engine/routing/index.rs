@@ -248,6 +248,7 @@ impl Routes {
         self.subscriptions + self.remote_interests > 0
     }
 
+    #[cfg(test)]
     pub fn is_empty(&self) -> bool {
         self.exact.is_empty() && self.wildcards.is_empty() && self.remote_exact.is_empty()
     }

@@ -111,6 +111,7 @@ impl<T: Default> Trie<T> {
         }
     }
 
+    #[cfg(test)]
     pub fn is_empty(&self) -> bool {
         self.nodes.len() == 1
     }

@@ -13,7 +13,7 @@ mod watches;
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-pub use start::{BadStart, Progress, Start};
+pub use start::{Progress, Start};
 use thiserror::Error;
 
 use self::partitions::Reader;
