@@ -100,8 +100,10 @@ impl Engine {
     /// Slows a publisher for a recipient that is behind. Returns `false` if that may no longer.
     pub(super) fn stall(&mut self, recipient: Recipient, from: (Core, Publisher)) -> bool {
         let now = self.now.instant;
+        // A queue may stay behind for days, and have only the odd message meanwhile.
+        let is_lagging = matches!(recipient, Recipient::Queue(id) if self.queues.is_lagging(id));
         if let Some(last) = self.pressure.on_probation.get_mut(&recipient)
-            && now - *last < PROBATION
+            && (is_lagging || now - *last < PROBATION)
         {
             *last = now;
             return false;
@@ -114,7 +116,17 @@ impl Engine {
     /// A consumer that comes back to a long backlog must not slow those who publish now.
     pub(super) fn spare_publishers(&mut self, queue: QueueId) {
         if self.awaited_bytes(queue) >= self.limits.subscriber_queue / 2 {
-            self.pressure.on_probation.insert(Recipient::Queue(queue), self.now.instant);
+            self.begin_probation(Recipient::Queue(queue));
+        }
+    }
+
+    fn begin_probation(&mut self, recipient: Recipient) {
+        self.pressure.on_probation.insert(recipient, self.now.instant);
+        match recipient {
+            Recipient::Channel(subscriber) => {
+                self.events.push_back(Event::Slow(subscriber.connection))
+            }
+            Recipient::Queue(id) => self.queues.touch(id).is_lagging = true,
         }
     }
 
@@ -133,10 +145,7 @@ impl Engine {
             if queued > caught_up && *until > now {
                 return true;
             } else if queued > caught_up {
-                self.pressure.on_probation.insert(*recipient, now);
-                if let Recipient::Channel(subscriber) = recipient {
-                    self.events.push_back(Event::Slow(subscriber.connection));
-                }
+                self.begin_probation(*recipient);
             }
             self.release(Bottleneck::Subscriber(*recipient));
             false

@@ -73,6 +73,8 @@ pub(super) struct Queue {
     is_touched: bool,
     /// It has dropped messages for want of room, and has not been emptied since.
     is_overflowing: bool,
+    /// Its consumers were found too slow, and have not emptied it since.
+    pub is_lagging: bool,
     /// The filters whose publishes every core refuses, while it is full.
     refused: Box<[Box<str>]>,
 }
@@ -87,6 +89,7 @@ impl Queue {
             is_ready: false,
             is_touched: false,
             is_overflowing: false,
+            is_lagging: false,
             refused: Box::default(),
         }
     }
@@ -112,6 +115,10 @@ pub(super) struct Queues {
 impl Queues {
     pub fn get(&self, id: QueueId) -> Option<&Queue> {
         self.by_id.get(&id)
+    }
+
+    pub fn is_lagging(&self, id: QueueId) -> bool {
+        self.get(id).is_some_and(|queue| queue.is_lagging)
     }
 
     /// For a change that leaves the backlog alone.
@@ -186,6 +193,7 @@ impl Engine {
         let queue = self.queues.touch(id);
         queue.backlog.remove(number, self.store.table(), &mut self.spool);
         queue.is_overflowing &= queue.backlog.waiting.messages > 0;
+        queue.is_lagging &= queue.backlog.waiting.messages > 0;
         if !queue.refused.is_empty() && queue.backlog.all.bytes <= self.limits.queue / 10 * 9 {
             self.stop_refusing(id);
         }

@@ -124,6 +124,12 @@ impl Inbound {
     pub fn published(&mut self, token: Token, outcome: Outcome) {
         if let Some(waiting) = self.unacknowledged.get_mut(token) {
             waiting.outcome = Some(outcome);
+            // MQTT-4.3.3-9: the id is free, so a repeat that is on its way is a new message.
+            if waiting.kind == AckKind::PubRec
+                && !matches!(outcome, Outcome::Accepted | Outcome::NoMatch)
+            {
+                self.unreleased.remove(&waiting.id);
+            }
         }
     }
 
@@ -170,8 +176,6 @@ impl Inbound {
                 Outcome::Refused(refusal) => &refusal.to_string(),
                 Outcome::Unknown => WRITE_FAILED,
             };
-            // MQTT-4.3.3-9: the id is free for a new message.
-            self.unreleased.remove(&id);
             reasons.in_acks().write(problem, out.bytes(), |properties, out| {
                 Ack { packet_id: id, reason, properties }.encode(kind, version, out)
             });

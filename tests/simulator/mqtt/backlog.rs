@@ -117,7 +117,9 @@ fn a_dead_device_never_slows_publishers_and_a_stuck_one_does_so_once() {
     let mut stuck = stuck.wake(world);
     assert!((stall..2 * stall).contains(&time_to_publish(world)));
     assert!(time_to_publish(world) < stall / 2);
-    assert_eq!((stuck.take_all(world).len(), dead.drain(world).len()), (120, 180));
+    world.run_for(11 * SECOND);
+    assert!(time_to_publish(world) < stall / 2, "it has still not caught up");
+    assert_eq!((stuck.take_all(world).len(), dead.drain(world).len()), (180, 240));
 }
 
 #[test]
@@ -256,4 +258,16 @@ fn a_member_that_leaves_and_joins_again_gets_no_more_than_its_share() {
     members[2].subscribe(world, "$share/g/t", AtLeastOnce);
     publish(world, 2, "t", 0..30);
     assert_eq!(members.map(|mut member| member.take_all(world).len()), [10; 3]);
+}
+
+#[test]
+fn a_repeat_that_follows_a_refused_publish_at_once_is_refused_too() {
+    let world = &mut world_with(|_| {});
+    let mut client = Mqtt::on(world, 0, "client");
+    let (qos, packet_id) = (Qos::ExactlyOnce, Some(PacketId::FIRST));
+    for dup in [false, true] {
+        let publish = Publish { dup, qos, packet_id, topic: "$stream/none", ..Publish::default() };
+        client.send(world, Packet::Publish(publish));
+    }
+    assert_eq!([client.outcome(world), client.outcome(world)], [ReasonCode::TopicNameInvalid; 2]);
 }
