@@ -1,5 +1,6 @@
 //! The HTTP API, on a control thread of its own. It reaches the shards through their channels.
 
+mod groups;
 mod records;
 mod status;
 mod streams;
@@ -11,7 +12,7 @@ use std::time::Instant;
 
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
-use axum::routing::get;
+use axum::routing::{get, post};
 use axum::{Json, Router};
 use tokio::sync::oneshot;
 
@@ -38,6 +39,9 @@ impl Admin {
             .route("/v1/streams", get(streams::list).post(streams::create))
             .route("/v1/streams/{name}", get(streams::get).delete(streams::delete))
             .route("/v1/streams/{name}/partitions/{index}/records", get(records::read))
+            .route("/v1/groups", get(groups::list))
+            .route("/v1/groups/{name}", get(groups::get).delete(groups::delete))
+            .route("/v1/groups/{name}/reset", post(groups::reset))
             .fallback(async || Problem(StatusCode::NOT_FOUND, "there is no such route".into()))
             .with_state(Shards { control, started: Instant::now() });
         let (stop, stopped) = oneshot::channel();

@@ -35,9 +35,7 @@ pub(super) async fn read(
 ) -> Result<Json<Value>, Problem> {
     let Path((name, index)) = path.map_err(|bad| Problem(bad.status(), bad.body_text()))?;
     let Query(wanted) = query.map_err(|bad| Problem(bad.status(), bad.body_text()))?;
-    let now = Timestamp(std::time::UNIX_EPOCH.elapsed().map_or(0, |time| time.as_millis() as i64));
-    let start = Start::parse(wanted.from.as_deref().unwrap_or("first"), now)
-        .map_err(|error| Problem(StatusCode::BAD_REQUEST, format!("from: {error}")))?;
+    let start = start_at("from", wanted.from.as_deref().unwrap_or("first"))?;
     let stream = shards.stream(&name).await?;
     let id = stream.partition(index).ok_or(StreamError::NoSuchPartition)?;
     let from = locate(&shards, id, start).await?;
@@ -65,7 +63,18 @@ pub(super) async fn read(
     Ok(Json(json!({ "records": records, "next": next, "end": read.stable })))
 }
 
-async fn locate(shards: &Shards, id: PartitionId, start: Start) -> Result<Offset, Problem> {
+/// `field` names it in a complaint.
+pub(super) fn start_at(field: &str, text: &str) -> Result<Start, Problem> {
+    let now = Timestamp(std::time::UNIX_EPOCH.elapsed().map_or(0, |time| time.as_millis() as i64));
+    Start::parse(text, now)
+        .map_err(|error| Problem(StatusCode::BAD_REQUEST, format!("{field}: {error}")))
+}
+
+pub(super) async fn locate(
+    shards: &Shards,
+    id: PartitionId,
+    start: Start,
+) -> Result<Offset, Problem> {
     let Described { start: first, stable, .. } = shards.describe_partition(id).await?;
     let offset = match start {
         Start::First => first,

@@ -3,6 +3,7 @@
 mod address;
 mod api;
 mod data;
+mod group;
 mod logging;
 mod mqtt;
 mod publish;
@@ -41,6 +42,9 @@ enum Command {
     /// Manage streams: the partitioned logs that Kafka clients see as topics
     #[command(subcommand)]
     Stream(stream::Stream),
+    /// Manage consumer groups and their offsets
+    #[command(subcommand)]
+    Group(group::Group),
     /// Show what a running broker is doing
     Status(status::Status),
     /// Check or repair the data directory of a broker that is stopped
@@ -55,6 +59,7 @@ pub fn run() -> ExitCode {
         Command::Pub(publish) => publish.run(),
         Command::Sub(subscribe) => subscribe.run(),
         Command::Stream(stream) => stream.run(),
+        Command::Group(group) => group.run(),
         Command::Status(status) => status.run(),
         Command::Data(data) => data.run(),
     };
