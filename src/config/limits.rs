@@ -56,6 +56,8 @@ pub struct Limits {
     /// Members of one group, and the memory that they take.
     pub group_members: usize,
     pub group_metadata: usize,
+    /// How long a group keeps an offset that it no longer uses.
+    pub offset_retention: Duration,
     /// Idempotent producers that one partition remembers.
     pub producers: usize,
 }
@@ -89,6 +91,7 @@ impl Default for Limits {
             group_memory: 2 << 30,
             group_members: 10_000,
             group_metadata: 64 << 20,
+            offset_retention: Duration::from_secs(7 * 24 * 60 * 60),
             producers: 10_000,
         }
     }

@@ -4,6 +4,7 @@
 
 mod clients;
 mod fixture;
+mod groups;
 mod history;
 mod mqtt;
 mod run;

@@ -1,6 +1,8 @@
 //! One seed: a random broker, a random workload and random faults; then calm, and the judgement.
 
+use std::cell::RefCell;
 use std::collections::BTreeMap;
+use std::rc::Rc;
 use std::time::Duration;
 
 use tercet::unstable::codec::mqtt::{Qos, Version};
@@ -12,7 +14,9 @@ use tercet::unstable::mesh::Core;
 use tercet::unstable::shard::{Command, Settings};
 use tercet::unstable::time::Instant;
 
-use crate::clients::{Behaviour, Client, Scene, amqp, kafka, mqtt, retained, session, transactor};
+use crate::clients::{
+    Behaviour, Client, Scene, amqp, group, kafka, mqtt, retained, session, transactor,
+};
 use crate::history::{History, Partition, Route};
 use crate::world::{self, World};
 
@@ -69,6 +73,7 @@ struct Run {
     history: History,
     clients: Vec<Box<Client<dyn Behaviour>>>,
     partitions: Vec<Partition>,
+    groups: [Rc<RefCell<group::Ledger>>; 2],
     /// A seed uses only some kinds of fault, so that each kind also shows without the others.
     faults: Vec<Fault>,
     disk_heals_at: Instant,
@@ -79,6 +84,7 @@ struct Run {
 pub fn run(seed: u64) -> Report {
     let mut run = Run::new(seed);
     run.create_streams();
+    run.add_groups();
     run.add_clients();
     run.add_sessions();
     run.add_transactors();
@@ -142,6 +148,7 @@ impl Run {
             history,
             clients: Vec::new(),
             partitions: Vec::new(),
+            groups: Default::default(),
             faults,
             disk_heals_at: Instant(0),
             is_sending: true,
@@ -197,6 +204,21 @@ impl Run {
             });
             return;
         }
+    }
+
+    /// They form before the faults begin, since a classic group takes a while to gather.
+    fn add_groups(&mut self) {
+        let streams = self.world.ask(Core(0), Command::ListStreams);
+        let events = streams.iter().find(|stream| stream.name() == EVENTS).unwrap();
+        let (id, partitions) = (events.uuid().to_string(), events.definition.partitions as i32);
+        let (subject, random) =
+            (group::Subject { name: EVENTS, id, partitions }, &mut self.world.random);
+        for member in group::cast(&subject, "audit|scratch", &self.groups, random) {
+            self.clients.push(Box::new(Client::new(member)));
+        }
+        self.is_sending = false;
+        self.settle();
+        self.is_sending = true;
     }
 
     fn add_clients(&mut self) {
@@ -499,6 +521,14 @@ impl Run {
             "partitions damaged",
             readings.values().filter(|reading| reading.is_damaged).count(),
         );
+        let names = [
+            ("classic offsets committed", "classic partitions handed over"),
+            ("managed offsets committed", "managed partitions handed over"),
+        ];
+        for (ledger, (commits, handovers)) in self.groups.clone().iter().zip(names) {
+            self.count(commits, ledger.borrow().acknowledged);
+            self.count(handovers, ledger.borrow().handovers);
+        }
         self.count("records never committed", self.history.uncommitted.len());
         self.count("journal files reused", self.world.disk.journals_reused);
         Report { trace: self.world.trace, tally: self.tally }

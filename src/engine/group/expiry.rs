@@ -11,7 +11,6 @@ use super::{ConsumerGroup, Reading, Scope};
 use crate::engine::stream::{Catalog, PartitionId};
 use crate::time::Instant;
 
-const RETENTION: Duration = Duration::from_secs(7 * 24 * 60 * 60);
 /// Also the most of a group's age that a restart loses.
 pub const REVIEW_INTERVAL: Duration = Duration::from_secs(60 * 60);
 
@@ -55,8 +54,8 @@ impl ConsumerGroup {
         for (id, entry) in self.offsets.settled().filter(unread) {
             let (since, retention) = match entry.retention {
                 Some(retention) => (entry.at, retention),
-                None if is_empty => (entry.at.max(self.emptied), RETENTION),
-                None => (entry.at, RETENTION),
+                None if is_empty => (entry.at.max(self.emptied), scope.limits.offset_retention),
+                None => (entry.at, scope.limits.offset_retention),
             };
             expired.extend((scope.age.0.saturating_sub(since.0) >= retention).then_some(id));
             scope.is_head_changed = true;

@@ -1,6 +1,7 @@
 //! Clients that speak the real wire protocols, reconnect for ever, and tell the history all they see.
 
 pub mod amqp;
+pub mod group;
 pub mod kafka;
 pub mod mqtt;
 pub mod retained;
