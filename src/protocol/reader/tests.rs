@@ -66,7 +66,14 @@ fn records(base: i64, values: &[&str]) -> Reply {
     values.iter().for_each(|value| builder.push(&mut bytes, 0, None, Some(value.as_bytes()), []));
     builder.finish(&mut bytes, Offset(base));
     let end = Offset(base + values.len() as i64);
-    Reply::Read(Ok(Records { chunks: vec![bytes.into()], next: end, start: Offset(0), end }))
+    Reply::Read(Ok(Records {
+        chunks: vec![bytes.into()],
+        aborted: Vec::new(),
+        next: end,
+        start: Offset(0),
+        stable: end,
+        end,
+    }))
 }
 
 /// Runs the readers, and returns what they asked for.
@@ -113,7 +120,7 @@ fn a_partition_is_watched_at_the_lowest_offset_until_its_last_reader_closes() {
             assert_eq!(readers.reply(token, found, cx), Some(Notice::Placed(id)));
             let asked = run(readers, client, cx);
             assert_eq!(
-                matches!(asked[..], [(_, PartitionRequest::Watch(at))] if at.0 == end),
+                matches!(asked[..], [(_, PartitionRequest::Watch(at, _))] if at.0 == end),
                 replaces
             );
             id
