@@ -71,7 +71,7 @@ impl Engine {
             StreamNote::Withdraw(id) => self.withdraw_stream(id),
             StreamNote::Close(stream) => {
                 stream.partitions().for_each(|id| self.close_partition(id));
-                self.forget_deleted_streams();
+                self.forget_deleted_streams(Some(stream.id()));
             }
             StreamNote::Pause(id) => {
                 self.streams.pauses.count += 1;

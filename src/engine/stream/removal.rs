@@ -6,7 +6,7 @@
 use super::append::ForwardMark;
 use super::producers::ProducerState;
 use super::router::RoutingCursor;
-use super::{PartitionId, StreamError};
+use super::{PartitionId, StreamError, StreamId};
 use crate::batch::Offset;
 use crate::engine::deferred::Deferred;
 use crate::engine::forwarding::Forwarder;
@@ -51,14 +51,18 @@ impl Engine {
         let mut orphans = self.streams.take_unopened();
         orphans.extend(logs.filter(|id| !self.streams.partitions.contains_key(id)));
         orphans.into_iter().for_each(|id| self.remove_stored(id));
-        self.forget_deleted_streams();
+        self.forget_deleted_streams(None);
     }
 
-    /// Removes what this core keeps, for its own state, about streams that are not in the catalogue.
-    pub(super) fn forget_deleted_streams(&mut self) {
+    /// Removes what this core keeps, for its own state, about one deleted stream or all of them. While
+    /// clients are served it must be told which, since a new stream forwards before every core has it.
+    pub(super) fn forget_deleted_streams(&mut self, only: Option<StreamId>) {
         self.forget_offsets_of_deleted_streams();
         let (catalog, store) = (&self.catalog, &mut self.store);
-        let is_gone = |by: &Forwarder| matches!(by, Forwarder::Partition(id) if catalog.by_id(id.stream).is_none());
+        let is_deleted =
+            |stream| only.map_or(catalog.by_id(stream).is_none(), |only| only == stream);
+        let is_gone =
+            |by: &Forwarder| matches!(by, Forwarder::Partition(id) if is_deleted(id.stream));
         self.marks.forget(is_gone, store);
         for (id, partition) in &mut self.streams.partitions {
             for (by, _) in partition.marks.extract_if(.., |by, _| is_gone(by)) {
