@@ -21,6 +21,10 @@ use crate::time::Instant;
 /// The kernel lowers it to `net.core.somaxconn`.
 const BACKLOG: i32 = 65_535;
 const ACCEPT_AGAIN_AFTER: Duration = Duration::from_millis(250);
+/// The kernel tears down a killed broker's rings, and with them its listeners, only after the
+/// process has gone. So its successor may find a port still in use, for a moment.
+const BIND_ATTEMPTS: u32 = 100;
+const BIND_AGAIN_AFTER: Duration = Duration::from_millis(20);
 /// The kernel copies a send on the shard's thread, so a large one would hold up every other socket.
 const LARGEST_SEND: usize = 128 << 10;
 /// The kernel's limit is 1,024.
@@ -28,7 +32,7 @@ const VECTORS_IN_A_SEND: usize = 256;
 
 /// Without `SO_REUSEPORT`, which would hide a port in use. Accepted sockets inherit the options.
 pub fn listen(name: &'static str, address: SocketAddr) -> Result<TcpListener, StartError> {
-    let bind = || {
+    let bind = || -> io::Result<TcpListener> {
         let socket = socket2::Socket::new(
             socket2::Domain::for_address(address),
             socket2::Type::STREAM,
@@ -41,7 +45,16 @@ pub fn listen(name: &'static str, address: SocketAddr) -> Result<TcpListener, St
         socket.listen(BACKLOG)?;
         Ok(socket.into())
     };
-    bind().map_err(|source| StartError::Listen { name, address, source })
+    let mut attempts = 1;
+    loop {
+        match bind() {
+            Err(error) if error.kind() == io::ErrorKind::AddrInUse && attempts < BIND_ATTEMPTS => {
+                attempts += 1;
+                std::thread::sleep(BIND_AGAIN_AFTER);
+            }
+            result => return result.map_err(|source| StartError::Listen { name, address, source }),
+        }
+    }
 }
 
 impl Handle for TcpStream {

@@ -7,6 +7,7 @@ import socket
 import subprocess
 import sys
 import tempfile
+import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, closing
 from pathlib import Path
@@ -17,6 +18,7 @@ from broker import Broker, serve_command
 from clients import TIMEOUT, Message
 from clients.kafka import KafkaConsumer, KafkaProducer
 from clients.mqtt import MqttClient
+from clients.process import Process
 
 NOBODY = 65534
 # Root is exempt from file permissions and from the limit on locked memory.
@@ -129,3 +131,13 @@ def test_idle_sockets_cannot_take_the_descriptors_that_storage_needs(
                 publisher.send(Message(f"wide/{index}", bytes(300_000)))
         assert len(list(data_dir.glob("segments/*"))) >= 4
         broker.stop()
+
+
+def test_a_start_waits_for_a_port_that_is_about_to_be_free(binary, tmp_path):
+    """A killed broker's listeners outlive its process in this way."""
+    with socket.create_server(("127.0.0.1", 0)) as lingering:
+        command = serve_command(binary, tmp_path / "data", 1, lingering.getsockname()[1])
+        threading.Timer(0.5, lingering.close).start()
+        with closing(Process(command)) as broker:
+            while broker.read_line() != "ready":
+                pass
