@@ -27,7 +27,7 @@ fn round_trip(criterion: &mut Criterion) {
         let mut group = criterion.benchmark_group("mesh round trip");
         for batch in [1, 16, 256] {
             let mut queue: VecDeque<_> =
-                (0..batch).map(|_| Envelope::Engine(Note::Serve)).collect();
+                (0..batch).map(|_| Envelope::Engine(Note::Queues(Vec::new()))).collect();
             group.throughput(Throughput::Elements(batch as u64));
             group.bench_function(BenchmarkId::from_parameter(batch), |bencher| {
                 bencher.iter(|| {
