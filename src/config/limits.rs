@@ -48,8 +48,10 @@ pub struct Limits {
     pub mesh_credit: usize,
     /// Bytes that one core has accepted for its disk and not yet synced.
     pub unsynced: usize,
-    /// Each core has an equal share.
-    pub transactional_ids: usize,
+    /// The names and values of the configs that are set, for all streams.
+    pub stream_configs: usize,
+    /// Transactional ids, and what their open transactions write to. Each core has an equal share.
+    pub transaction_memory: usize,
     /// Consumer groups, and the memory that they take. Each core has an equal share of both.
     pub groups: usize,
     pub group_memory: usize,
@@ -86,7 +88,8 @@ impl Default for Limits {
             read_ahead: 64 << 10,
             mesh_credit: 1 << 20,
             unsynced: 16 << 20,
-            transactional_ids: 1_000_000,
+            stream_configs: 64 << 20,
+            transaction_memory: 1 << 30,
             groups: 100_000,
             group_memory: 2 << 30,
             group_members: 10_000,

@@ -449,6 +449,7 @@ impl Engine {
             self.release(Bottleneck::Disk);
         }
         self.advance_changes();
+        self.forget_closed_streams();
         self.confirm_pauses();
         self.expire_transactions();
         self.run_group_timers();

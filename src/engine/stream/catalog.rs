@@ -76,6 +76,12 @@ pub struct Definition {
     pub configs: BTreeMap<String, String>,
 }
 
+impl Definition {
+    pub(super) fn config_bytes(&self) -> usize {
+        self.configs.iter().map(|(name, value)| name.len() + value.len()).sum()
+    }
+}
+
 /// A definition, and what follows from it.
 #[derive(Debug)]
 pub struct Stream {

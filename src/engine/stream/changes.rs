@@ -81,6 +81,7 @@ pub(super) struct Changes {
     last_id: u32,
     /// Of all streams, as they will be.
     partitions: u32,
+    config_bytes: usize,
     has_spoken_of_copies: bool,
 }
 
@@ -103,6 +104,7 @@ impl Engine {
         changes.last_id = LastDeleted::of(self.store.table()).0;
         for (_, definition) in self.store.table().all::<Definition>()? {
             changes.partitions += definition.partitions;
+            changes.config_bytes += definition.config_bytes();
             let stream = Stream::new(definition)
                 .map_err(|_| StorageError::Unreadable(Kind::Stream as u8))?;
             changes.add(
@@ -131,6 +133,7 @@ impl Engine {
                     );
                 }
                 changes.partitions += stream.definition.partitions;
+                changes.config_bytes += stream.definition.config_bytes();
                 changes.add(stream.into(), Purpose::Create, stage, Some(caller));
             }
             result => self.reply(caller, Reply::Changed(result.map(Arc::new))),
@@ -153,6 +156,7 @@ impl Engine {
             uuid::Builder::from_random_bytes(hasher.hash(name.as_bytes()).as_bytes()).into_uuid();
         let stream =
             Stream::new(Definition { id, uuid: uuid.as_u128(), name, partitions, configs })?;
+        self.check_config_room(stream.definition.config_bytes())?;
         if self.store.is_available() { Ok(stream) } else { Err(StreamError::DiskUnavailable) }
     }
 
@@ -160,6 +164,13 @@ impl Engine {
         let limit = self.limits.partitions;
         let fits = (1..=limit.saturating_sub(self.streams.changes.partitions)).contains(&more);
         fits.then_some(()).ok_or(StreamError::BadPartitionCount { limit })
+    }
+
+    fn check_config_room(&self, more: usize) -> Result<(), StreamError> {
+        let limit = self.limits.stream_configs;
+        (more <= limit.saturating_sub(self.streams.changes.config_bytes)).then_some(()).ok_or_else(
+            || StreamError::BadConfig(format!("the configs of all streams may take {limit} bytes")),
+        )
     }
 
     fn sync_definition(&mut self, stream: &Stream) -> Stage {
@@ -186,7 +197,11 @@ impl Engine {
                 .and_then(|()| Stream::new(Definition { partitions, ..old.definition.clone() }))
                 .map(Some),
             Edit::Configure { from_defaults, edits } => {
-                old.configured(from_defaults, edits).map(Some)
+                old.configured(from_defaults, edits).and_then(|new| {
+                    let more =
+                        new.definition.config_bytes().saturating_sub(old.definition.config_bytes());
+                    self.check_config_room(more).map(|()| Some(new))
+                })
             }
         };
         match new.map(|new| new.map(Arc::new)) {
@@ -201,6 +216,7 @@ impl Engine {
         self.store.change(Change::put(&(), &LastDeleted(last)), Urgency::Now);
         let sequence = self.store.change(Change::delete::<Definition>(&stream.id()), Urgency::Now);
         self.streams.changes.partitions -= stream.definition.partitions;
+        self.streams.changes.config_bytes -= stream.definition.config_bytes();
         self.streams.changes.add(stream, Purpose::Delete, Stage::Syncing(sequence), Some(caller));
     }
 
@@ -214,6 +230,8 @@ impl Engine {
         };
         let (id, changes) = (new.id(), &mut self.streams.changes);
         changes.partitions += new.definition.partitions - old.definition.partitions;
+        changes.config_bytes += new.definition.config_bytes();
+        changes.config_bytes -= old.definition.config_bytes();
         changes.add(new, Purpose::Alter { has_paused }, stage, Some(caller));
         if has_paused {
             self.tell_streams(|| StreamNote::Pause(id));
@@ -221,9 +239,9 @@ impl Engine {
     }
 
     pub(super) fn count_paused_core(&mut self, id: StreamId) {
-        let mut pending = self.streams.changes.pending.values_mut();
-        if let Some(Stage::Pausing(awaited)) =
-            pending.find(|change| change.stream.id() == id).map(|change| &mut change.stage)
+        if let Some(stream) = self.catalog.by_id(id)
+            && let Some(Pending { stage: Stage::Pausing(awaited), .. }) =
+                self.streams.changes.pending.get_mut(stream.name())
         {
             *awaited -= 1;
         }

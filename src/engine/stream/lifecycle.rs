@@ -10,8 +10,9 @@ use crate::log::{Sequence, Urgency};
 use crate::mesh::Slot;
 use crate::message::topic::{has_wildcard, overlap};
 
-/// With this many wildcard streams, all are taken to overlap, since comparing is quadratic.
-const STREAMS_COMPARED: usize = 256;
+/// Once the wildcard streams have more filters than this, all streams are taken to overlap, since each
+/// of those filters is compared with every other.
+const FILTERS_COMPARED: usize = 1024;
 
 #[derive(Debug)]
 pub enum StreamNote {
@@ -71,7 +72,7 @@ impl Engine {
             StreamNote::Withdraw(id) => self.withdraw_stream(id),
             StreamNote::Close(stream) => {
                 stream.partitions().for_each(|id| self.close_partition(id));
-                self.forget_deleted_streams(Some(stream.id()));
+                self.streams.closed.insert(stream.id());
             }
             StreamNote::Pause(id) => {
                 self.streams.pauses.count += 1;
@@ -105,14 +106,17 @@ impl Engine {
 
     fn find_overlaps(&mut self, stream: &Arc<Stream>) {
         let Overlaps { with_wildcard, overlapped, has_given_up } = &mut self.streams.overlaps;
-        *has_given_up |= with_wildcard.len() >= STREAMS_COMPARED;
+        let is_wild = stream.topics.published().any(has_wildcard);
+        let compared = with_wildcard.iter().chain(is_wild.then_some(stream));
+        *has_given_up |=
+            compared.map(|each| each.topics.filters.len() + 1).sum::<usize>() > FILTERS_COMPARED;
         if *has_given_up {
             return;
         }
         overlapped.extend(
             with_wildcard.iter().filter(|old| may_collect(stream, old)).map(|old| old.id()),
         );
-        if stream.topics.published().any(has_wildcard) {
+        if is_wild {
             if self.catalog.streams().any(|old| may_collect(old, stream)) {
                 overlapped.insert(stream.id());
             }

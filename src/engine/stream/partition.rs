@@ -12,7 +12,7 @@ use super::isolation::Unstable;
 use super::lifecycle::{Overlaps, Pauses};
 use super::producers::{ProducerState, Producers};
 use super::router::{Router, Routers, RoutingCursor};
-use super::{PartitionId, Stream, StreamError};
+use super::{PartitionId, Stream, StreamError, StreamId};
 use crate::batch::Offset;
 use crate::buffer::Pool;
 use crate::config::SyncMode;
@@ -68,6 +68,8 @@ pub(in crate::engine) struct Streams {
     pub(super) changes: Changes,
     pub(super) overlaps: Overlaps,
     pub(super) pauses: Pauses,
+    /// Deleted in this turn, and not yet forgotten by the other partitions and the groups.
+    pub(super) closed: BTreeSet<StreamId>,
     pub(super) routers: Routers,
 }
 

@@ -3,6 +3,8 @@
 //! A deletion is complete once the definition is gone. All else follows without a wait, and whatever
 //! a crash leaves behind is removed at the next start.
 
+use std::collections::BTreeSet;
+
 use super::append::ForwardMark;
 use super::producers::ProducerState;
 use super::router::RoutingCursor;
@@ -54,13 +56,21 @@ impl Engine {
         self.forget_deleted_streams(None);
     }
 
-    /// Removes what this core keeps, for its own state, about one deleted stream or all of them. While
+    /// It looks at every partition and group, so it runs once for all the streams closed in a turn.
+    pub(in crate::engine) fn forget_closed_streams(&mut self) {
+        let closed = std::mem::take(&mut self.streams.closed);
+        if !closed.is_empty() {
+            self.forget_deleted_streams(Some(&closed));
+        }
+    }
+
+    /// Removes what this core keeps, for its own state, about some deleted streams or all of them. While
     /// clients are served it must be told which, since a new stream forwards before every core has it.
-    pub(super) fn forget_deleted_streams(&mut self, only: Option<StreamId>) {
+    fn forget_deleted_streams(&mut self, only: Option<&BTreeSet<StreamId>>) {
         self.forget_offsets_of_deleted_streams();
         let (catalog, store) = (&self.catalog, &mut self.store);
         let is_deleted =
-            |stream| only.map_or(catalog.by_id(stream).is_none(), |only| only == stream);
+            |stream| only.map_or(catalog.by_id(stream).is_none(), |only| only.contains(&stream));
         let is_gone =
             |by: &Forwarder| matches!(by, Forwarder::Partition(id) if is_deleted(id.stream));
         self.marks.forget(is_gone, store);

@@ -181,9 +181,10 @@ impl Engine {
         let stream = self.catalog.by_id(stream).filter(|stream| stream.topics.filters.is_empty());
         for id in stream.map(|stream| stream.partitions()).into_iter().flatten() {
             if self.streams.partitions.contains_key(&id) {
-                let (stable, router) = (self.stable(id), &mut self.streams.get(id).router);
-                router.skip_to(stable);
-                router.confirmed = stable;
+                let (end, router) =
+                    (self.store.bounds(id.into()).durable, &mut self.streams.get(id).router);
+                router.skip_to(end);
+                router.confirmed = end;
                 self.streams.routers.moved.insert(id);
             }
         }

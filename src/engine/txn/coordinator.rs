@@ -21,6 +21,23 @@ const MOST_WAITERS: usize = 16;
 /// One epoch is kept in hand, for fencing.
 const LAST_EPOCH: i16 = i16::MAX - 1;
 const TIMERS_IN_A_TURN: usize = 256;
+/// A transaction is written whole at each change, so its size is bounded, and so is all that waits for
+/// the disk. Producers are held back long before, so their load does not make a coordinator busy.
+const LARGEST_TRANSACTION: usize = 16 << 20;
+const MOST_UNSYNCED: usize = 256 << 20;
+
+/// A name is held three times: in the table, and in two of the coordinator's maps.
+fn memory_of_id(id: &str) -> usize {
+    512 + 3 * id.len()
+}
+
+fn memory_of<'a>(participants: impl IntoIterator<Item = &'a Participant>) -> usize {
+    let each = |participant: &Participant| match participant {
+        Participant::Partition(_) => 128,
+        Participant::Group(name) => 128 + 3 * name.len(),
+    };
+    participants.into_iter().map(each).sum()
+}
 
 impl TxnRequest {
     fn failure(&self, error: TxnError) -> Reply {
@@ -60,7 +77,19 @@ impl Engine {
         }
     }
 
+    fn check_transaction_room(&self, more: usize) -> Result<(), TxnError> {
+        let share = self.limits.transaction_memory / self.placement.cores();
+        if more > share.saturating_sub(self.transactions.memory) {
+            Err(TxnError::Unavailable)
+        } else if self.store.unsynced() > MOST_UNSYNCED {
+            Err(TxnError::Busy)
+        } else {
+            Ok(())
+        }
+    }
+
     fn coordinate(&mut self, id: String, stored: Transaction) -> TxnKey {
+        self.transactions.memory += memory_of_id(&id) + memory_of(&stored.participants);
         let coordinated =
             Coordinated { id: id.clone(), stored, timer: None, waiters: VecDeque::new() };
         let key = TxnKey(self.transactions.coordinated.insert(coordinated));
@@ -126,9 +155,7 @@ impl Engine {
     }
 
     fn begin_first(&mut self, id: String, timeout_ms: u32, caller: Caller) -> Result<(), TxnError> {
-        if self.transactions.by_id.len() * self.placement.cores() >= self.limits.transactional_ids {
-            return Err(TxnError::Unavailable);
-        }
+        self.check_transaction_room(memory_of_id(&id))?;
         let stored = Transaction {
             current: Incarnation { producer: self.new_producer_id(), epoch: 0 },
             previous: None,
@@ -152,6 +179,11 @@ impl Engine {
     ) -> Result<(), TxnError> {
         let Coordinated { stored, waiters, .. } = self.transactions.get(key);
         match held {
+            // A crash came between its abort and its answer, and the epochs have run out.
+            Some(held) if Some(held) == stored.previous && stored.current.epoch > LAST_EPOCH => {
+                self.greet(key, caller);
+                return Ok(());
+            }
             Some(held) if Some(held) == stored.previous => {
                 let reply = Reply::Transaction(TxnReply::Incarnation(Ok(stored.current)));
                 self.after_commit(Deferred::Reply(caller, reply));
@@ -203,13 +235,29 @@ impl Engine {
         participants: &[Participant],
         caller: Caller,
     ) -> Result<(), TxnError> {
-        let (now, most) = (self.now, self.limits.partitions as usize);
         let stored = self.owned_by(key, by)?;
-        let new = participants.iter().filter(|each| !stored.participants.contains(each));
-        if stored.participants.len() + new.count() > most {
+        let new: BTreeSet<_> =
+            participants.iter().filter(|each| !stored.participants.contains(each)).collect();
+        if !new.is_empty() || stored.state != TxnState::Ongoing {
+            self.extend_transaction(key, new)?;
+        }
+        self.after_commit(Deferred::Transaction(Step::Enlist(by, participants.to_vec(), caller)));
+        Ok(())
+    }
+
+    fn extend_transaction(
+        &mut self,
+        key: TxnKey,
+        new: BTreeSet<&Participant>,
+    ) -> Result<(), TxnError> {
+        let (now, more) = (self.now, memory_of(new.iter().copied()));
+        self.check_transaction_room(more)?;
+        if memory_of(&self.transactions.get(key).stored.participants) + more > LARGEST_TRANSACTION {
             return Err(TxnError::Unavailable);
         }
-        stored.participants.extend(participants.iter().cloned());
+        self.transactions.memory += more;
+        let stored = &mut self.transactions.get(key).stored;
+        stored.participants.extend(new.into_iter().cloned());
         if std::mem::replace(&mut stored.state, TxnState::Ongoing) != TxnState::Ongoing {
             // Whoever held the incarnation before has seen this one, and has no more need of it.
             (stored.started, stored.previous) = (Some(now.wall), None);
@@ -217,7 +265,6 @@ impl Engine {
             self.transactions.set_timer(key, Some(now.instant + timeout));
         }
         self.save(key);
-        self.after_commit(Deferred::Transaction(Step::Enlist(by, participants.to_vec(), caller)));
         Ok(())
     }
 
@@ -269,8 +316,10 @@ impl Engine {
     pub(in crate::engine) fn finish_transaction(&mut self, key: TxnKey) {
         let Coordinated { id, stored, waiters, .. } = self.transactions.get(key);
         let is_commit = stored.state == TxnState::Ending { is_commit: true };
-        (stored.state, stored.participants) = (TxnState::Ended { is_commit }, BTreeSet::new());
+        stored.state = TxnState::Ended { is_commit };
+        let freed = memory_of(&std::mem::take(&mut stored.participants));
         let (id, waiters) = (id.clone(), std::mem::take(waiters));
+        self.transactions.memory -= freed;
         self.save(key);
         self.transactions.set_timer(key, Some(self.now.instant + FORGOTTEN_AFTER));
         for waiter in waiters {
@@ -303,6 +352,7 @@ impl Engine {
                 let Coordinated { id, .. } = self.transactions.coordinated.remove(key.0);
                 self.store.change(Change::delete::<Transaction>(&id), Urgency::Interval);
                 self.transactions.by_id.remove(&id);
+                self.transactions.memory -= memory_of_id(&id);
             }
         }
     }

@@ -62,6 +62,8 @@ pub(super) struct Transactions {
     coordinated: Slab<Coordinated>,
     by_id: BTreeMap<String, TxnKey>,
     timers: BTreeSet<(Instant, TxnKey)>,
+    /// What the ids and their participants count as.
+    memory: usize,
     /// For this core's participants: the producers whose writes each takes, with their epochs.
     enlisted: BTreeMap<(Participant, i64), i16>,
 }

@@ -80,8 +80,8 @@ pub enum TxnError {
     Fenced,
     #[error("the producer has no such transaction open")]
     NotOpen,
-    #[error("the producer's last transaction is still ending")]
+    #[error("the producer's last transaction is still ending, or the disk is far behind")]
     Busy,
-    #[error("the broker's disk is failing, or it has as many transactional ids as it may")]
+    #[error("the broker's disk is failing, or its transactions take as much memory as they may")]
     Unavailable,
 }

@@ -276,10 +276,14 @@ impl Store {
         self.disk.is_stalled()
     }
 
+    /// The bytes that wait for a sync.
+    pub fn unsynced(&self) -> usize {
+        self.journal.unsynced() + self.unstaged_bytes
+    }
+
     /// Whether appenders should be slowed, if they may have `limit` bytes waiting for a sync.
     pub fn is_behind(&self, limit: usize) -> bool {
-        self.journal.unsynced() + self.unstaged_bytes > limit
-            || self.tail_bytes as u64 > 2 * self.sizes.checkpoint
+        self.unsynced() > limit || self.tail_bytes as u64 > 2 * self.sizes.checkpoint
     }
 
     pub fn stored_bytes(&self) -> u64 {

@@ -27,7 +27,9 @@ pub mod source {
 
 const TYPES_SINCE: i16 = 3;
 /// So that a request which names one topic again and again cannot make a huge response.
-const MOST_ENTRIES: usize = 1 << 20;
+const MOST_BYTES: usize = 128 << 20;
+/// What an entry takes besides its value, which it may give twice.
+const ENTRY_BYTES: usize = 128;
 
 /// Those that are no topic config's default.
 const BROKER_CONFIGS: [(&str, &str, ValueKind); 14] = [
@@ -80,7 +82,7 @@ fn broker_entries() -> impl Iterator<Item = Entry> {
 
 pub fn start(body: Bytes, exchange: &mut Exchange<'_, '_>) -> Started {
     let request: DescribeConfigsRequest = exchange.decode(body)?;
-    let mut room = MOST_ENTRIES;
+    let mut room = MOST_BYTES;
     let describe = |wanted: DescribeConfigsResource| {
         let mut result = DescribeConfigsResult::default().with_error_message(None);
         let found = match room {
@@ -89,6 +91,8 @@ pub fn start(body: Bytes, exchange: &mut Exchange<'_, '_>) -> Started {
         };
         match found {
             Ok(entries) => {
+                let values = entries.iter().flat_map(|entry| &entry.value).map(|value| value.len());
+                room = room.saturating_sub(entries.len() * ENTRY_BYTES + 2 * values.sum::<usize>());
                 let keys = wanted.configuration_keys.filter(|keys| !keys.is_empty());
                 let is_wanted = |entry: &Entry| {
                     keys.as_ref().is_none_or(|keys| keys.iter().any(|key| **key == *entry.name))
@@ -99,7 +103,6 @@ pub fn start(body: Bytes, exchange: &mut Exchange<'_, '_>) -> Started {
                         .with_read_only(is_read_only)
                 };
                 result.configs.extend(entries.into_iter().filter(is_wanted).map(describe));
-                room = room.saturating_sub(CONFIGS.len());
             }
             Err(refusal) => (result.error_code, result.error_message) = error::refuse(refusal),
         }

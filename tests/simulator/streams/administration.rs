@@ -23,8 +23,8 @@ use crate::support::kafka::ResponseError::*;
 use crate::support::kafka::{
     Answer, Kafka, Partition, Record, batch, checked, produce_request, text,
 };
-use crate::support::transactor::committed_fetch;
-use crate::world::World;
+use crate::support::transactor::{Transactor, committed_fetch};
+use crate::world::{World, settings};
 
 const FIRST: Partition = ("t", 0);
 const TOPIC: i8 = 2;
@@ -226,6 +226,64 @@ fn a_private_stream_is_published_only_when_told_to_and_never_what_it_had() {
         .filter_map(|record| record.value)
         .collect();
     assert_eq!(collected, ["public"]);
+}
+
+#[test]
+fn what_waits_behind_an_open_transaction_stays_private_too() {
+    let world = &mut three_cores();
+    world.create("t", 1, &[("mq.filters", "none")]).unwrap();
+    world.create("audit", 1, &[("mq.filters", "#")]).unwrap();
+    let mut producer = Transactor::init(world, "p", 60_000).unwrap();
+    producer.write(world, FIRST, "secret").unwrap();
+    world.append(FIRST, &[Record::new(1, "also secret")]).unwrap();
+    alter(world, &[("mq.filters", SET, "news")]).unwrap();
+    producer.write(world, FIRST, "public").unwrap();
+    producer.end(world, true).unwrap();
+    world.run_for(Duration::from_millis(100));
+    let collected = world.records(("audit", 0)).unwrap().into_iter();
+    assert_eq!(collected.filter_map(|record| record.value).collect::<Vec<_>>(), ["public"]);
+}
+
+#[test]
+fn the_configs_of_all_streams_share_one_limit() {
+    let mut settings = settings(2);
+    settings.limits.stream_configs = 1000;
+    let world = &mut World::started(settings);
+    let (name, value) = ("message.format.version", &*"x".repeat(600));
+    world.create("t", 1, &[(name, value)]).unwrap();
+    cut_power(world, 3);
+    assert_eq!(world.create("u", 1, &[(name, value)]), Err(InvalidConfig));
+    let (_, message) = alter(world, &[(name, SET, &value.repeat(2))]).unwrap_err();
+    assert!(message.contains("1000 bytes"), "{message}");
+    alter(world, &[(name, SET, "short")]).unwrap();
+    world.create("u", 1, &[(name, value)]).unwrap();
+}
+
+#[test]
+fn naming_a_topic_again_and_again_does_not_describe_it_without_end() {
+    let world = &mut three_cores();
+    world.create("t", 1, &[("message.format.version", &"x".repeat(32_000))]).unwrap();
+    let resource =
+        DescribeConfigsResource::default().with_resource_type(TOPIC).with_resource_name(text("t"));
+    let resources = vec![resource.with_configuration_keys(Some(vec![text("retention.ms")])); 3000];
+    let results = world
+        .call(4, &DescribeConfigsRequest::default().with_resources(resources))
+        .unwrap()
+        .results;
+    assert_eq!((results[0].error_code, results[2999].error_code), (0, InvalidRequest.code()));
+}
+
+#[test]
+fn a_stream_with_too_many_filters_to_compare_is_still_collected_from() {
+    let world = &mut three_cores();
+    for name in ["a", "t"] {
+        let filters: Vec<_> = (0..600).map(|n| format!("{name}/{n}/+")).collect();
+        world.create(name, 1, &[("mq.filters", &format!("{name},{}", filters.join(",")))]).unwrap();
+    }
+    world.create("audit", 1, &[("mq.filters", "t")]).unwrap();
+    world.append(FIRST, &[Record::new(0, "value")]).unwrap();
+    world.run_for(Duration::from_millis(100));
+    assert_eq!(world.bounds(("audit", 0)), Ok((0, 1)));
 }
 
 #[test]

@@ -14,7 +14,7 @@ use crate::script::mqtt::{Mqtt, options, properties};
 use crate::support::kafka::ResponseError::*;
 use crate::support::kafka::{Kafka, Partition, Record, batch, text};
 use crate::support::transactor::{Transactor, committed, committed_fetch};
-use crate::world::World;
+use crate::world::{World, settings};
 
 const MINUTE: i32 = 60_000;
 const FIRST: Partition = ("t", 0);
@@ -137,6 +137,23 @@ fn a_producer_may_raise_its_own_epoch_and_ask_again_if_the_answer_is_lost() {
         let response = world.call(4, &request).unwrap();
         assert_eq!((response.error_code, response.producer_epoch), (0, first.epoch + 1));
     }
+}
+
+#[test]
+fn ids_and_participants_share_a_memory_limit_and_an_ended_transaction_frees_its_part() {
+    let mut settings = settings(1);
+    // Two ids of one letter, and three partitions.
+    settings.limits.transaction_memory = 2 * 515 + 3 * 128;
+    let world = &mut World::started(settings);
+    world.create("t", 3, &[]).unwrap();
+    let [first, second] = ["p", "q"].map(|id| begin(world, id));
+    assert_eq!(Transactor::init(world, "r", MINUTE).err(), Some(CoordinatorNotAvailable));
+    first.add(world, &ALL).unwrap();
+    cut_power(world, 1);
+    assert_eq!(second.add(world, &[FIRST]), Err(CoordinatorNotAvailable));
+    first.add(world, &ALL).unwrap();
+    first.end(world, false).unwrap();
+    second.add(world, &ALL).unwrap();
 }
 
 #[test]
