@@ -37,6 +37,11 @@ pub struct Fields<'a> {
     /// A valid topic, which may begin with `$queue/` or `$stream/`.
     pub reply_to: Option<Cow<'a, str>>,
     pub expires_at: Option<Timestamp>,
+    /// Whether it should outlive a restart, if its protocol says so apart from its QoS.
+    pub durable: Option<bool>,
+    /// Its protocol has a subject, which the publisher left empty. Otherwise the topic is the
+    /// subject, unless a header carries another.
+    pub no_subject: bool,
     /// The publisher's protocol, if the message is read from a stream that made a record of it.
     pub collected_from: Option<Origin>,
     /// How many things the publisher sent that have no place here.

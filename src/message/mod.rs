@@ -8,6 +8,7 @@ mod fields;
 pub mod flat;
 mod numeral;
 mod packed;
+mod selector;
 pub mod topic;
 mod value;
 
@@ -16,6 +17,7 @@ use std::fmt;
 pub use delivery::{Delivery, Describe, Encodings, Layout};
 pub use fields::{Fields, Header, MAX_HEADERS};
 pub use numeral::Numeral;
+pub use selector::{Selector, SelectorError};
 use serde::{Deserialize, Serialize};
 pub use value::{Kind, Value};
 

@@ -17,7 +17,11 @@ pub fn describe<'a>(message: &Message<'a>) -> Fields<'a> {
     let annotations = sections.message_annotations.map_or(Map::EMPTY, |section| section.value);
     let application = sections.application_properties.map_or(Map::EMPTY, |section| section.value);
 
-    let mut fields = Fields::default();
+    let mut fields = Fields {
+        durable: Some(sections.header.as_ref().is_some_and(|header| header.value.durable)),
+        no_subject: sections.properties.as_ref().is_none_or(|p| p.value.subject.is_none()),
+        ..Fields::default()
+    };
     read_headers(&mut fields, application, annotations.get(annotation::HEADERS));
     if let Some(properties) = &sections.properties {
         read_properties(&mut fields, &properties.value, message.topic);
