@@ -117,9 +117,14 @@ fn summarise(name: &str, summary: &Summary, lag: i64) -> Value {
         group::State::Stable => "stable",
         _ => "rebalancing",
     };
+    let protocol = match summary.protocol_type {
+        _ if summary.is_tethered => "mqtt-amqp",
+        Some(_) => "classic",
+        None => "consumer",
+    };
     json!({
         "name": name,
-        "protocol": if summary.protocol_type.is_some() { "classic" } else { "consumer" },
+        "protocol": protocol,
         "protocol_type": summary.protocol_type.as_deref().unwrap_or(CONSUMER),
         "state": state,
         "member_count": summary.members,
@@ -159,6 +164,11 @@ fn members(described: Description, catalog: &Catalog) -> Vec<(String, Profile, V
             let partitions = known.flatten().collect();
             (member.id, member.profile, partitions)
         })),
+        Members::Tethered(members) => Vec::from_iter(
+            members
+                .into_iter()
+                .map(|member| (member.id, member.profile, of(&member.stream, member.partitions))),
+        ),
         Members::Managed(members) => Vec::from_iter(members.into_iter().map(|member| {
             let assigned = member.assigned.into_iter().flat_map(|(it, indexes)| of(&it, indexes));
             (member.id, member.profile, assigned.collect())

@@ -521,7 +521,7 @@ impl Engine {
 }
 
 /// Where a reply goes.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 struct Caller {
     core: Core,
     connection: ConnectionId,

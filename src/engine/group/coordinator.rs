@@ -26,6 +26,9 @@ impl Engine {
             }
             return;
         }
+        if let GroupRequest::Headway(headway) = request {
+            return self.take_headway(known, caller, headway);
+        }
         let found = self.admit_to_group(&name, &request).and_then(|()| match known {
             Some(key) => Ok(key),
             None if request.founds_group() => self.found_group(name),
@@ -61,6 +64,22 @@ impl Engine {
         }
     }
 
+    /// It is never refused, since a member that has left would otherwise keep its partitions.
+    fn take_headway(&mut self, key: Option<GroupKey>, caller: Caller, headway: Headway) {
+        let is_leaving = headway.is_leaving;
+        let written = key.map_or(Sequence::default(), |key| {
+            self.with_group(key, |group, scope| {
+                group.tethered.take_headway(caller, headway, &mut group.offsets, scope);
+            });
+            self.groups.all[key].written
+        });
+        if is_leaving {
+            self.reply_after(written, caller, Ok(GroupReply::Done));
+        } else if written > self.store.committed() {
+            self.store.next_commit(Urgency::Now);
+        }
+    }
+
     fn admit_to_group(&self, name: &str, request: &GroupRequest) -> Result<(), GroupError> {
         if name.len() > LONGEST_NAME {
             return Err(GroupError::BadName);
@@ -89,6 +108,7 @@ impl Engine {
             id,
             name,
             membership: Membership::Classic(Classic::default()),
+            tethered: Tethered::default(),
             offsets: Offsets::default(),
             clock: Clock::new(Age::default(), self.now.instant),
             emptied: Age::default(),
@@ -124,21 +144,23 @@ impl Engine {
             written: group.written,
             is_head_changed: false,
             replies: Vec::new(),
+            directions: Vec::new(),
         };
-        let had_members = !group.membership.is_empty();
+        let had_members = !group.is_empty();
         *weight -= group.weight();
         let result = act(group, &mut scope);
         *weight += group.weight();
-        if had_members && group.membership.is_empty() {
+        if had_members && group.is_empty() {
             (group.emptied, scope.is_head_changed) = (scope.age, true);
         }
         if scope.is_head_changed {
             let (name, charter) = (group.name.clone(), group.membership.charter());
             scope.put(&group.id, &Head { name, age: scope.age, emptied: group.emptied, charter });
         }
-        let Scope { written, replies, .. } = scope;
+        let Scope { written, replies, directions, .. } = scope;
         group.written = written;
         timers.set(&key, group.membership.deadline().unwrap_or(group.review).min(group.review));
+        directions.into_iter().for_each(|(caller, reply)| self.reply_of_group(caller, Ok(reply)));
         replies.into_iter().for_each(|(caller, result)| self.reply_after(written, caller, result));
         result
     }
@@ -166,7 +188,7 @@ impl Engine {
     /// It does not wait for the disk, so that one slow group hides no others.
     pub(in crate::engine) fn list_groups(&mut self, caller: Caller) {
         let all = self.groups.all.iter();
-        let listed = all.map(|(_, group)| (group.name.clone(), group.membership.summary()));
+        let listed = all.map(|(_, group)| (group.name.clone(), group.summary()));
         self.reply_of_group(caller, Ok(GroupReply::Listed(listed.collect())));
     }
 

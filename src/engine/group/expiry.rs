@@ -48,8 +48,12 @@ impl ConsumerGroup {
         if scope.check_disk().is_err() {
             return false;
         }
-        let is_empty = self.membership.is_empty();
-        let (reading, mut expired) = (self.membership.reading(scope), Vec::new());
+        // A crash removes these members, and leaves no other trace of when they were last there.
+        if !self.tethered.is_empty() {
+            (self.emptied, scope.is_head_changed) = (scope.age, true);
+        }
+        let is_empty = self.is_empty();
+        let (reading, mut expired) = (self.membership.reading(&self.tethered, scope), Vec::new());
         let unread = |(id, _): &(PartitionId, _)| !reading.may_include(*id, scope.catalog);
         for (id, entry) in self.offsets.settled().filter(unread) {
             let (since, retention) = match entry.retention {

@@ -1,7 +1,8 @@
 //! Consumer groups: who is in each, and how far it has read.
 //!
 //! The core that owns a group's name **coordinates** it. Members either have one of their own
-//! divide the work (`classic`), or leave that to the broker (`managed`). The offsets outlast both.
+//! divide the work (`classic`), or leave that to the broker (`managed`). A group with neither
+//! may have the broker's own stream readers as members (`tethered`). The offsets outlast them all.
 //!
 //! Every change is staged as it is made, and a reply waits until its group's changes are synced. So
 //! no client is told anything that a crash could take back.
@@ -15,6 +16,7 @@ mod request;
 mod restore;
 mod scope;
 mod serve;
+mod tethered;
 mod timers;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -28,6 +30,7 @@ use self::expiry::{Age, Clock};
 use self::managed::Managed;
 use self::offsets::Offsets;
 use self::scope::Scope;
+use self::tethered::Tethered;
 use self::timers::Timers;
 use crate::log::{Kind, Sequence, Stored};
 use crate::mesh::Slot;
@@ -119,8 +122,9 @@ impl Membership {
         }
     }
 
-    fn reading<'a>(&'a mut self, scope: &Scope<'a>) -> Reading<'a> {
+    fn reading<'a>(&'a mut self, tethered: &Tethered, scope: &Scope<'a>) -> Reading<'a> {
         match self {
+            _ if !tethered.is_empty() => tethered.reading(scope.catalog),
             Self::Classic(classic) => classic.reading(),
             Self::Managed(managed) => managed.reading(scope.catalog),
         }
@@ -139,6 +143,8 @@ struct ConsumerGroup {
     id: GroupId,
     name: String,
     membership: Membership,
+    /// At most one of the two has members.
+    tethered: Tethered,
     offsets: Offsets,
     clock: Clock,
     /// When its last member left.
@@ -151,7 +157,19 @@ struct ConsumerGroup {
 
 impl ConsumerGroup {
     fn weight(&self) -> usize {
-        BASE_WEIGHT + self.name.len() + self.membership.weight() + self.offsets.weight()
+        BASE_WEIGHT
+            + self.name.len()
+            + self.membership.weight()
+            + self.tethered.weight()
+            + self.offsets.weight()
+    }
+
+    fn is_empty(&self) -> bool {
+        self.membership.is_empty() && self.tethered.is_empty()
+    }
+
+    fn summary(&self) -> Summary {
+        if self.tethered.is_empty() { self.membership.summary() } else { self.tethered.summary() }
     }
 }
 

@@ -7,6 +7,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::{Age, Bookmark, Commit, Fetched, GroupError, GroupId, Scope};
+use crate::batch::Offset;
 use crate::engine::stream::{Catalog, PartitionId, StreamId};
 use crate::engine::txn::Marker;
 use crate::log::{Kind, Stored};
@@ -145,6 +146,37 @@ impl Offsets {
             self.put(id, producer, entry, scope);
         }
         Ok(results)
+    }
+
+    /// A negative offset is a Kafka client's way to have none.
+    pub fn get(&self, id: PartitionId) -> Option<Offset> {
+        self.committed.get(&id).map(|entry| entry.bookmark.offset).filter(|offset| offset.0 >= 0)
+    }
+
+    /// Commits those of `starts` whose partitions have no offset: all of them, or none.
+    pub fn begin_at(
+        &mut self,
+        starts: impl Iterator<Item = (PartitionId, Offset)>,
+        scope: &mut Scope<'_>,
+    ) -> Result<(), GroupError> {
+        let missing: Vec<_> = starts.filter(|(id, _)| self.get(*id).is_none()).collect();
+        scope.check_room(missing.len() * ENTRY_WEIGHT)?;
+        missing.into_iter().for_each(|(id, offset)| self.advance(id, offset, scope));
+        Ok(())
+    }
+
+    /// Commits a tethered member's offset, unless its stream is gone or there is no room for it.
+    pub fn advance(&mut self, id: PartitionId, offset: Offset, scope: &mut Scope<'_>) {
+        let has_room = self.committed.contains_key(&id) || scope.check_room(ENTRY_WEIGHT).is_ok();
+        if has_room && self.get(id) != Some(offset) && scope.catalog.by_id(id.stream).is_some() {
+            let entry = Entry {
+                bookmark: offset.into(),
+                order: self.next_order,
+                at: scope.age,
+                retention: None,
+            };
+            self.put(id, None, entry, scope);
+        }
     }
 
     pub fn end_transaction(&mut self, marker: Marker, scope: &mut Scope<'_>) {

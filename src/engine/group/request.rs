@@ -10,7 +10,7 @@ use thiserror::Error;
 use uuid::Uuid;
 
 use crate::batch::Offset;
-use crate::engine::stream::{PartitionId, Stream};
+use crate::engine::stream::{PartitionId, Stream, StreamId};
 use crate::engine::{Incarnation, Reply, Request, TxnError};
 
 /// The longest name of a group, or of anything in one. Every client can be told a name so long.
@@ -18,7 +18,7 @@ pub const LONGEST_NAME: usize = i16::MAX as usize;
 
 pub type GroupResult = Result<GroupReply, GroupError>;
 
-/// Each but `Abandon` has exactly one reply.
+/// Each has exactly one reply, but for `Abandon` and those of tethered members.
 #[derive(Debug)]
 pub enum GroupRequest {
     /// Replies with `Invited`, or with `Joined` once the generation is complete.
@@ -33,6 +33,11 @@ pub enum GroupRequest {
     Leave(Vec<Claim>),
     /// Joins a managed group or stays in it, and replies with `Directed`; or leaves, with `Done`.
     Report(Report),
+    /// Makes the caller a tethered member, and replies with `Done`. Until it leaves, which it must
+    /// even if it was refused, it is also sent `Granted` and `Recalled`, possibly before that reply.
+    Enter(Entrance),
+    /// From such a member. Replies with `Done` if it leaves.
+    Headway(Headway),
     /// Replies with `Each`.
     Commit(Commit),
     /// The offsets of these partitions, or else all that there are. Replies with `Offsets`.
@@ -61,6 +66,10 @@ pub enum GroupReply {
     Joined(Joined),
     Synced(Synced),
     Directed(Direction),
+    /// A tethered member is to read these partitions, each from that offset.
+    Granted(Vec<(u32, Offset)>),
+    /// It is to yield these.
+    Recalled(Vec<u32>),
     /// In the order of the request, or else of the partitions.
     Offsets(Vec<Fetched>),
     Described(Description),
@@ -254,6 +263,26 @@ pub struct Direction {
 }
 
 #[derive(Debug)]
+pub struct Entrance {
+    pub member: String,
+    pub profile: Profile,
+    pub stream: StreamId,
+    /// For each partition, where to begin unless the group has an offset there.
+    pub starts: Vec<Offset>,
+}
+
+#[derive(Debug)]
+pub struct Headway {
+    pub stream: StreamId,
+    /// How many the stream has, as far as the member knows.
+    pub partitions: u32,
+    /// Offsets to commit.
+    pub reached: Vec<(u32, Offset)>,
+    pub yielded: Vec<u32>,
+    pub is_leaving: bool,
+}
+
+#[derive(Debug)]
 pub struct Commit {
     pub claim: Claim,
     /// Whether the client could be told that its member epoch is stale.
@@ -294,6 +323,8 @@ pub struct Summary {
     pub members: usize,
     /// A classic group's, which is empty if it has only ever had offsets. A managed group has none.
     pub protocol_type: Option<String>,
+    /// Its members are tethered. Kafka clients see them as a classic group.
+    pub is_tethered: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -324,6 +355,15 @@ pub struct Description {
 pub enum Members {
     Classic(Vec<ClassicMember>),
     Managed(Vec<ManagedMember>),
+    Tethered(Vec<TetheredMember>),
+}
+
+#[derive(Debug)]
+pub struct TetheredMember {
+    pub id: String,
+    pub profile: Profile,
+    pub stream: Arc<Stream>,
+    pub partitions: Vec<u32>,
 }
 
 #[derive(Debug)]
@@ -356,6 +396,10 @@ pub enum GroupError {
     NotFound,
     #[error("the group uses the other group protocol, which can change only while it is empty")]
     OtherProtocol,
+    #[error("the group has Kafka members, and takes others only once they have left")]
+    KafkaMembers,
+    #[error("the group has MQTT or AMQP members, and takes Kafka clients only once they have left")]
+    TetheredMembers,
     #[error("the group has members")]
     NotEmpty,
     #[error("the group has no such member")]

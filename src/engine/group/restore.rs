@@ -46,6 +46,7 @@ impl Engine {
                 id,
                 name,
                 membership,
+                tethered: Tethered::default(),
                 offsets: Offsets::default(),
                 clock: Clock::new(age, now),
                 emptied,

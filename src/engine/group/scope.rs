@@ -20,6 +20,8 @@ pub struct Scope<'a> {
     pub is_head_changed: bool,
     /// They go out once the group's changes are synced.
     pub replies: Vec<(Caller, GroupResult)>,
+    /// For tethered members, which a crash ends too. They go out at once, and so keep their order.
+    pub directions: Vec<(Caller, GroupReply)>,
 }
 
 impl Scope<'_> {

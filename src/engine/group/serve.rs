@@ -10,6 +10,7 @@ impl GroupRequest {
             Self::Join(join) => join.standing != Standing::Known,
             Self::Report(report) => report.intent == Intent::Join,
             Self::Commit(commit) => commit.claim.epoch.is_none(),
+            Self::Enter(_) => true,
             _ => false,
         }
     }
@@ -29,6 +30,21 @@ impl ConsumerGroup {
             Asked::Heartbeat(_) | Asked::Report(_) | Asked::Fetch(..) | Asked::Describe
         ) {
             scope.check_disk()?;
+        }
+        if !self.tethered.is_empty() {
+            match request {
+                Asked::Describe => {
+                    return Ok(Some(GroupReply::Described(self.tethered.describe(scope.catalog))));
+                }
+                Asked::Join(_) | Asked::Report(_) => {
+                    // JoinGroup's answer has no room for the reason.
+                    tracing::info!(group = ?self.name, "a Kafka client is refused: {}", GroupError::TetheredMembers);
+                    return Err(GroupError::TetheredMembers);
+                }
+                Asked::Commit(_) => return Err(GroupError::UnknownMember),
+                Asked::Delete => return Err(GroupError::NotEmpty),
+                _ => {}
+            }
         }
         let may_convert = self.membership.is_empty() && request.founds_group();
         Ok(Some(match (request, &mut self.membership) {
@@ -60,6 +76,16 @@ impl ConsumerGroup {
             (Asked::Sync(_) | Asked::Heartbeat(_) | Asked::Leave(_) | Asked::Abandon(_), _) => {
                 return Err(GroupError::UnknownMember);
             }
+            (Asked::Enter(entrance), membership) if membership.is_empty() => {
+                let is_first = self.tethered.is_empty();
+                self.tethered.enter(caller, entrance, &mut self.offsets, scope)?;
+                if is_first {
+                    (self.emptied, scope.is_head_changed) = (scope.age, true);
+                }
+                GroupReply::Done
+            }
+            (Asked::Enter(_), _) => return Err(GroupError::KafkaMembers),
+            (Asked::Headway(_), _) => unreachable!("the coordinator takes it"),
             (Asked::Commit(commit), _) => self.commit(commit, scope)?,
             (Asked::Fetch(claim, partitions), membership) => {
                 if let Is::Managed(managed) = membership {
@@ -99,7 +125,7 @@ impl ConsumerGroup {
     }
 
     fn delete_offsets(&mut self, partitions: &[PartitionId], scope: &mut Scope<'_>) -> GroupResult {
-        let (reading, catalog) = (self.membership.reading(scope), scope.catalog);
+        let (reading, catalog) = (self.membership.reading(&self.tethered, scope), scope.catalog);
         if matches!(reading, Reading::Opaque) {
             return Err(GroupError::NotEmpty);
         }

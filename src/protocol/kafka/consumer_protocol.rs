@@ -4,7 +4,7 @@
 
 use std::collections::BTreeSet;
 
-use bytes::Buf;
+use bytes::{Buf, BufMut};
 
 /// The protocol type of a group of consumers.
 pub const CONSUMER: &str = "consumer";
@@ -37,4 +37,27 @@ pub fn assigned_partitions(assignment: &[u8]) -> Option<Vec<(&str, Vec<u32>)>> {
     list(&mut assignment.get(2..)?, |bytes| {
         Some((text(bytes)?, list(bytes, |bytes| bytes.try_get_u32().ok())?))
     })
+}
+
+/// Version 0 of either, for one topic, with no user data.
+fn of_one_topic(topic: &str, partitions: Option<&[u32]>) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    bytes.put_i16(0);
+    bytes.put_i32(1);
+    bytes.put_i16(topic.len() as i16);
+    bytes.put_slice(topic.as_bytes());
+    if let Some(partitions) = partitions {
+        bytes.put_i32(partitions.len() as i32);
+        partitions.iter().for_each(|index| bytes.put_u32(*index));
+    }
+    bytes.put_i32(-1);
+    bytes
+}
+
+pub fn subscription(topic: &str) -> Vec<u8> {
+    of_one_topic(topic, None)
+}
+
+pub fn assignment(topic: &str, partitions: &[u32]) -> Vec<u8> {
+    of_one_topic(topic, Some(partitions))
 }

@@ -8,7 +8,7 @@ use bytes::Bytes;
 use super::call::{Awaited, Exchange, Started, gather};
 use super::consumer_group_heartbeat::STEP_OUT;
 use super::group::{self, text};
-use super::{cluster, error};
+use super::{cluster, consumer_protocol, error};
 use crate::codec::kafka::ResponseError;
 use crate::codec::kafka::messages::{
     ConsumerGroupDescribeRequest, ConsumerGroupDescribeResponse, DescribeGroupsRequest,
@@ -17,7 +17,7 @@ use crate::codec::kafka::messages::{
 };
 use crate::engine::group::{
     Assignment, ClassicMember, Description, GroupError, GroupReply, GroupRequest, ManagedMember,
-    Members, State,
+    Members, State, TetheredMember,
 };
 
 const CONSUMER_MEMBER: i8 = 1;
@@ -38,18 +38,33 @@ pub fn start(body: Bytes, exchange: &mut Exchange<'_, '_>) -> Started {
             Ok(GroupReply::Described(Description {
                 summary,
                 strategy,
-                members: Members::Classic(members),
+                members: members @ (Members::Classic(_) | Members::Tethered(_)),
                 ..
             })) => {
                 described.group_state = group::name_of(summary.state).into();
                 described.protocol_type = text(summary.protocol_type.unwrap_or_default());
                 described.protocol_data = text(strategy);
-                described.members = members.into_iter().map(classic_member).collect();
+                described.members = as_classic(members).into_iter().map(classic_member).collect();
             }
             Ok(_) | Err(GroupError::NotFound) => described.group_state = "Dead".into(),
             Err(error) => described.error_code = group::code_of(&error).code(),
         }
     })
+}
+
+/// Tethered members appear as the consumers of a classic group would.
+fn as_classic(members: Members) -> Vec<ClassicMember> {
+    let disguise = |TetheredMember { id, profile, stream, partitions }| ClassicMember {
+        id,
+        profile,
+        metadata: consumer_protocol::subscription(stream.name()),
+        assignment: consumer_protocol::assignment(stream.name(), &partitions),
+    };
+    match members {
+        Members::Classic(members) => members,
+        Members::Tethered(members) => members.into_iter().map(disguise).collect(),
+        Members::Managed(_) => Vec::new(),
+    }
 }
 
 fn classic_member(member: ClassicMember) -> classic::DescribedGroupMember {

@@ -77,8 +77,10 @@ pub fn code_of(error: &GroupError) -> ResponseError {
     match error {
         GroupError::BadName => ResponseError::InvalidGroupId,
         GroupError::NameTooLong => ResponseError::InvalidRequest,
-        GroupError::NotFound | GroupError::OtherProtocol => ResponseError::GroupIdNotFound,
-        GroupError::NotEmpty => ResponseError::NonEmptyGroup,
+        GroupError::NotFound | GroupError::OtherProtocol | GroupError::TetheredMembers => {
+            ResponseError::GroupIdNotFound
+        }
+        GroupError::NotEmpty | GroupError::KafkaMembers => ResponseError::NonEmptyGroup,
         GroupError::UnknownMember => ResponseError::UnknownMemberId,
         GroupError::FencedInstance => ResponseError::FencedInstanceId,
         GroupError::InstanceInUse => ResponseError::UnreleasedInstanceId,
@@ -103,7 +105,9 @@ pub fn code_of(error: &GroupError) -> ResponseError {
 pub fn classic_code_of(error: &GroupError) -> ResponseError {
     match error {
         GroupError::NotFound => ResponseError::UnknownMemberId,
-        GroupError::OtherProtocol => ResponseError::InconsistentGroupProtocol,
+        GroupError::OtherProtocol | GroupError::TetheredMembers => {
+            ResponseError::InconsistentGroupProtocol
+        }
         other => code_of(other),
     }
 }

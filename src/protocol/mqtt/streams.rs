@@ -1,7 +1,9 @@
-//! Subscriptions to `$stream/NAME` and `$stream/NAME/FILTER`. Each is a reader of its own.
+//! Subscriptions to `$stream/NAME` and `$stream/NAME/FILTER`. Each is a reader of its own, and
+//! behind `$share/GROUP/` a member of that consumer group.
 //!
 //! A stored session keeps only each reader's progress, and reads on from there when it is resumed.
 
+use std::ops::Range;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -10,15 +12,16 @@ use super::inbound::STREAM_PREFIX;
 use super::outbound::{Addressed, Outbound};
 use super::receipts::Receipt;
 use super::stored::{UNAWAITED, tell};
-use super::subscribe::{Source, Wait};
+use super::subscribe::{SHARE_PREFIX, Source, Wait};
 use super::{Session, Violation};
 use crate::codec::mqtt::ReasonCode;
+use crate::engine::group::GroupError;
 use crate::engine::stream::Stream;
 use crate::engine::{Grant, Reply, Request, SessionRequest, Token};
-use crate::message::{Delivery, Message, Numeral, Qos, flat, topic};
+use crate::message::{Delivery, Message, Numeral, Origin, Qos, flat, topic};
 use crate::protocol::Context;
 use crate::protocol::reader::{
-    Notice, Place, Progress, ReadError, ReaderId, Readers, Sink, Start, Taken,
+    Membership, Notice, Place, Progress, ReadError, ReaderId, Readers, Sink, Start, Taken,
 };
 use crate::time::{Instant, earliest};
 
@@ -38,8 +41,8 @@ struct Saved {
 pub(super) struct StreamSubscription {
     /// As the client gave it.
     filter: Box<str>,
-    /// The length of `$stream/NAME`.
-    prefix_len: usize,
+    /// Where in it `$stream/NAME` is.
+    prefix: Range<usize>,
     grant: Grant,
     stream: u128,
     /// Its reader is placed, and it has replaced any other with the same filter.
@@ -47,14 +50,24 @@ pub(super) struct StreamSubscription {
 }
 
 impl StreamSubscription {
-    fn new(filter: &str, stream: &Stream, grant: Grant) -> Self {
-        let (prefix_len, stream) =
-            (STREAM_PREFIX.len() + stream.name().len(), stream.definition.uuid);
-        Self { filter: filter.into(), prefix_len, grant, stream, is_live: false }
+    fn new(filter: &str, group: Option<&str>, stream: &Stream, grant: Grant) -> Self {
+        let start = group.map_or(0, |group| SHARE_PREFIX.len() + group.len() + 1);
+        let prefix = start..start + STREAM_PREFIX.len() + stream.name().len();
+        Self {
+            filter: filter.into(),
+            prefix,
+            grant,
+            stream: stream.definition.uuid,
+            is_live: false,
+        }
     }
 
     fn is_whole_stream(&self) -> bool {
-        self.prefix_len == self.filter.len()
+        self.prefix.end == self.filter.len()
+    }
+
+    fn is_member(&self) -> bool {
+        self.prefix.start > 0
     }
 }
 
@@ -90,7 +103,9 @@ impl Streams {
 
     fn save(&mut self, cx: &mut Context<'_>) {
         self.save_at = None;
-        for id in self.readers.consumers().map(|(id, _)| id).collect::<Vec<_>>() {
+        // A member's progress is its group's.
+        let lone = self.readers.consumers().filter(|(_, it)| !it.is_member());
+        for id in lone.map(|(id, _)| id).collect::<Vec<_>>() {
             if let Some((name, _, state)) = self.saved(id) {
                 tell(SessionRequest::Update { name, state }, cx);
             }
@@ -98,9 +113,15 @@ impl Streams {
     }
 }
 
+fn membership<'a>(group: Option<&'a str>, client: &'a str) -> Option<Membership<'a>> {
+    group.map(|group| Membership { group, protocol: Origin::Mqtt, client })
+}
+
 fn violation(error: ReadError) -> Violation {
     match error {
-        ReadError::TooMany => Violation::new(ReasonCode::QuotaExceeded, error),
+        ReadError::TooMany | ReadError::Group(GroupError::Full(_)) => {
+            Violation::new(ReasonCode::QuotaExceeded, error)
+        }
         _ => Violation::new(ReasonCode::ImplementationSpecificError, error),
     }
 }
@@ -109,7 +130,7 @@ impl Session {
     /// Returns what SUBACK must wait for. A subscription that is repeated without `from` reads on (MQTT-3.8.4-4).
     pub(super) fn subscribe_to_stream(
         &mut self,
-        (filter, name): (&str, &str),
+        (filter, name, group): (&str, &str, Option<&str>),
         grant: Grant,
         from: Option<&str>,
         token: Token,
@@ -126,15 +147,24 @@ impl Session {
                 )
             })?;
         let streams = self.streams.get_or_insert_default();
-        if let (None, Some((id, existing))) = (start, streams.live(filter)) {
-            existing.grant = grant;
+        // A member that was resumed may still wait for its group, and is then replaced.
+        let placed = streams
+            .live(filter)
+            .map(|(id, _)| id)
+            .filter(|id| streams.readers.progress(*id).is_some());
+        if let Some(id) = placed.filter(|_| start.is_none() || group.is_some()) {
+            streams.live(filter).into_iter().for_each(|(_, existing)| existing.grant = grant);
             return Ok(self
                 .is_stored
                 .then(|| streams.keep(id, token, cx))
                 .map(|()| Wait::Request(token)));
         }
-        let subscription = StreamSubscription::new(filter, stream, grant);
-        let reader = streams.readers.open(stream, start.unwrap_or_default(), subscription, cx);
+        let subscription = StreamSubscription::new(filter, group, stream, grant);
+        let start = start.unwrap_or_default();
+        let reader = match membership(group, &self.client) {
+            Some(who) => streams.readers.join(stream, start, who, subscription, cx),
+            None => streams.readers.open(stream, start, subscription, cx),
+        };
         reader.map(|id| Some(Wait::Reader(id))).map_err(violation)
     }
 
@@ -147,36 +177,48 @@ impl Session {
         cx: &mut Context<'_>,
     ) {
         let mut resume = || {
-            let Ok(Source::Stream { name }) = Source::parse(&filter) else { return None };
+            let Ok(Source::Stream { name, group }) = Source::parse(&filter) else { return None };
             let saved: Saved = postcard::from_bytes(state).ok()?;
             let stream =
                 cx.catalog.by_name(name).filter(|stream| stream.definition.uuid == saved.stream)?;
             let subscription = StreamSubscription {
                 is_live: true,
-                ..StreamSubscription::new(&filter, stream, grant)
+                ..StreamSubscription::new(&filter, group, stream, grant)
             };
             let readers = &mut self.streams.get_or_insert_default().readers;
-            readers.resume(stream, &saved.progress, subscription, cx).ok()
+            match membership(group, &self.client) {
+                Some(who) => readers.rejoin(stream, &saved.progress, who, subscription, cx).ok(),
+                None => readers.resume(stream, &saved.progress, subscription, cx).ok(),
+            }
         };
         if resume().is_none() {
             cx.requests.push((UNAWAITED, Request::Session(SessionRequest::Forget(filter))));
         }
     }
 
-    /// Returns whether there was such a subscription. A stored session then answers under `token`.
+    /// Returns the reason for UNSUBACK, and what that must wait for.
     pub(super) fn unsubscribe_from_stream(
         &mut self,
         filter: &str,
         token: Token,
         cx: &mut Context<'_>,
-    ) -> bool {
-        let Some(streams) = &mut self.streams else { return false };
-        let Some((id, _)) = streams.live(filter) else { return false };
-        streams.readers.close(id, cx);
+    ) -> (ReasonCode, Option<Wait>) {
+        // The acknowledgements that came just before count in a member's last commit.
+        self.return_receipts(cx);
+        let live = self.streams.as_mut().and_then(|streams| streams.live(filter));
+        let Some((id, is_member)) = live.map(|(id, live)| (id, live.is_member())) else {
+            return (ReasonCode::NoSubscriptionExisted, None);
+        };
+        self.streams.iter_mut().for_each(|streams| streams.readers.close(id, cx));
         if self.is_stored {
             cx.requests.push((token, Request::Session(SessionRequest::Forget(filter.to_owned()))));
         }
-        true
+        let wait = match (is_member, self.is_stored) {
+            (true, true) => Some(Wait::Both(id, token)),
+            (true, false) => Some(Wait::Reader(id)),
+            (false, is_stored) => is_stored.then_some(Wait::Request(token)),
+        };
+        (ReasonCode::Success, wait)
     }
 
     pub(super) fn stream_reply(
@@ -198,6 +240,7 @@ impl Session {
                 }
                 Ok(())
             }
+            Some(Notice::Left(id)) => self.reader_answered(id, Ok(()), cx),
             Some(Notice::Failed(id, error)) => self.reader_answered(id, Err(violation(error)), cx),
         }
     }
@@ -271,14 +314,14 @@ impl Sink<StreamSubscription> for Sender<'_> {
     }
 
     fn wants(&mut self, subscription: &StreamSubscription, message: &Message<'_>) -> bool {
-        subscription.filter[..subscription.prefix_len].clone_into(&mut self.topic);
+        subscription.filter[subscription.prefix.clone()].clone_into(&mut self.topic);
         if subscription.grant.no_local && message.publisher == self.client {
             return false;
         } else if subscription.is_whole_stream() {
             return true;
         }
         self.topic.extend(["/", message.topic]);
-        topic::overlap(&subscription.filter, &self.topic)
+        topic::overlap(&subscription.filter[subscription.prefix.start..], &self.topic)
     }
 
     fn take(

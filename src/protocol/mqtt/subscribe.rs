@@ -21,14 +21,14 @@ use crate::protocol::reader::ReaderId;
 /// Of the one request that carries all of a packet's plain filters.
 const TOPICS: Token = Token(0);
 
-const SHARE_PREFIX: &str = "$share/";
+pub(super) const SHARE_PREFIX: &str = "$share/";
 
 /// Where a filter's messages come from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Source<'a> {
     Topics,
     Shared { name: &'a str, filter: &'a str },
-    Stream { name: &'a str },
+    Stream { name: &'a str, group: Option<&'a str> },
 }
 
 impl<'a> Source<'a> {
@@ -45,9 +45,17 @@ impl<'a> Source<'a> {
                 .ok_or_else(|| invalid("a shared subscription is $share/NAME/FILTER"))?;
             match (!filter.starts_with(SHARE_PREFIX)).then(|| Self::parse(filter).ok()).flatten() {
                 Some(Self::Topics) => Ok(Self::Shared { name, filter }),
+                Some(Self::Stream { name: stream, .. }) => {
+                    match &filter[STREAM_PREFIX.len() + stream.len()..] {
+                        "" | "/#" => Ok(Self::Stream { name: stream, group: Some(name) }),
+                        _ => Err(invalid(
+                            "a group reads all of a stream, so its filter can only be #",
+                        )),
+                    }
+                }
                 _ => Err(Violation::new(
                     SharedSubscriptionsNotSupported,
-                    "only topics can be shared",
+                    "only topics and streams can be shared",
                 )),
             }
         } else if filter.starts_with("$queue/") {
@@ -55,8 +63,8 @@ impl<'a> Source<'a> {
         } else if let Some(rest) = filter.strip_prefix(STREAM_PREFIX) {
             match rest.split_once('/') {
                 Some((_, "")) => Err(invalid("the filter after the stream's name is empty")),
-                Some((name, _)) => Ok(Self::Stream { name }),
-                None => Ok(Self::Stream { name: rest }),
+                Some((name, _)) => Ok(Self::Stream { name, group: None }),
+                None => Ok(Self::Stream { name: rest, group: None }),
             }
         } else {
             Ok(Self::Topics)
@@ -69,6 +77,20 @@ impl<'a> Source<'a> {
 pub(super) enum Wait {
     Request(Token),
     Reader(ReaderId),
+    Both(ReaderId, Token),
+}
+
+impl Wait {
+    fn includes(self, part: Self) -> bool {
+        self == part || self.without(part).is_some()
+    }
+
+    /// What is left of both, once one has answered.
+    fn without(self, part: Self) -> Option<Self> {
+        let Self::Both(reader, token) = self else { return None };
+        let (reader, request) = (Self::Reader(reader), Self::Request(token));
+        (part == reader).then_some(request).or((part == request).then_some(reader))
+    }
 }
 
 /// A packet that is not answered yet.
@@ -105,9 +127,13 @@ impl Awaited {
             }
             _ => Some(&mut self.filters[..]),
         };
-        let waiting = own.into_iter().flatten().filter(|(_, other)| *other == Some(wait));
-        for ((reason, wait), result) in waiting.zip(results) {
-            (*wait, self.unsettled) = (None, self.unsettled - 1);
+        let waiting = own
+            .into_iter()
+            .flatten()
+            .filter(|(_, other)| other.is_some_and(|other| other.includes(wait)));
+        for ((reason, left), result) in waiting.zip(results) {
+            *left = left.and_then(|left| left.without(wait));
+            self.unsettled -= usize::from(left.is_none());
             if let Err(Violation(refusal, problem)) = result {
                 *reason = refusal;
                 self.problem.get_or_insert(problem);
@@ -160,10 +186,12 @@ impl Session {
                     cx.requests.push((token, Request::Join { channel, group, grant, window }));
                     Ok((ReasonCode::granted(grant.qos), Some(Wait::Request(token))))
                 }
-                Source::Stream { name } => {
-                    let grant = Grant { qos: grant.qos.min(Qos::AtLeastOnce), ..grant };
+                Source::Stream { name, group } => {
+                    let no_local = grant.no_local && group.is_none();
+                    let grant = Grant { qos: grant.qos.min(Qos::AtLeastOnce), no_local, ..grant };
                     let from = from.map(|(_, value)| value);
-                    let wait = self.subscribe_to_stream((filter, name), grant, from, token, cx)?;
+                    let wait =
+                        self.subscribe_to_stream((filter, name, group), grant, from, token, cx)?;
                     Ok((ReasonCode::granted(grant.qos), wait))
                 }
             }));
@@ -202,9 +230,7 @@ impl Session {
                     cx.requests.push((token, Request::Leave(Channel(0), group(name, filter))));
                     (ReasonCode::Success, Some(Wait::Request(token)))
                 }
-                Ok(Source::Stream { .. }) if self.unsubscribe_from_stream(filter, token, cx) => {
-                    (ReasonCode::Success, self.is_stored.then_some(Wait::Request(token)))
-                }
+                Ok(Source::Stream { .. }) => self.unsubscribe_from_stream(filter, token, cx),
                 _ => (ReasonCode::NoSubscriptionExisted, None),
             }));
         }
@@ -251,7 +277,7 @@ impl Session {
     ) -> Result<(), Violation> {
         let wait = Wait::Reader(reader);
         match &mut self.awaited {
-            Some(awaited) if awaited.waits().any(|other| other == wait) => {
+            Some(awaited) if awaited.waits().any(|other| other.includes(wait)) => {
                 awaited.settle(wait, [result])
             }
             _ => return result,

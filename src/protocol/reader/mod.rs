@@ -3,7 +3,12 @@
 //! A protocol opens readers, passes on the replies that are theirs, and calls [`Readers::run`] in
 //! each flush. Readers ask the engine for no more than a Kafka fetch does. They give way to each
 //! other only between batches, so those that share a pace have one batch inflated among them.
+//!
+//! A reader that [joins](Readers::join) a consumer group is used like any other. It reads the
+//! partitions that the group grants it, and commits its progress there by itself.
 
+mod lanes;
+mod member;
 mod partitions;
 mod start;
 #[cfg(test)]
@@ -13,13 +18,16 @@ mod watches;
 use std::collections::VecDeque;
 use std::sync::Arc;
 
+pub use member::Membership;
 pub use start::{Progress, Start};
 use thiserror::Error;
 
+use self::member::Member;
 use self::partitions::Reader;
 use self::watches::Watches;
 use super::Context;
 use crate::batch::Offset;
+use crate::engine::group::{GroupError, GroupReply};
 use crate::engine::stream::{PartitionId, Stream, StreamError, StreamId};
 use crate::engine::{Reply, Token};
 use crate::message::{Delivery, Encodings, Message};
@@ -64,6 +72,8 @@ pub enum ReadError {
     PastEnd(Offset),
     #[error("partition {0}: {1}")]
     Partition(u32, StreamError),
+    #[error(transparent)]
+    Group(GroupError),
 }
 
 /// What the protocol must hear of a reader.
@@ -73,13 +83,15 @@ pub enum Notice {
     Placed(ReaderId),
     /// It is closed.
     Failed(ReaderId, ReadError),
+    /// It was closed, and its group has let it go and has its progress on disk, if the disk works.
+    Left(ReaderId),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Taken {
     /// Sent, and nothing more will be heard of it.
     Settled,
-    /// It holds the reader's progress back until [`Readers::finish`].
+    /// It holds the reader's progress back until [`Readers::finish`], or [`Readers::release`].
     Unacknowledged,
     /// The client can never take it.
     Dropped,
@@ -162,22 +174,56 @@ impl<T> Readers<T> {
         Ok(id)
     }
 
-    /// `None` until the reader is placed.
+    /// Opens a reader that is a member of a group. `start` counts only in partitions where the group
+    /// has no offset. A [`Notice`] follows, and no record comes before it.
+    pub fn join(
+        &mut self,
+        stream: &Arc<Stream>,
+        start: Start,
+        who: Membership<'_>,
+        consumer: T,
+        cx: &Context<'_>,
+    ) -> Result<ReaderId, ReadError> {
+        let id = self.open(stream, start, consumer, cx)?;
+        let member = Member::new(who, id, stream.id(), cx);
+        self.find(id).expect("it was just opened").member = Some(Box::new(member));
+        Ok(id)
+    }
+
+    /// Joins again, with what [`progress`](Self::progress) gave for its start. While the group
+    /// refuses it, it waits.
+    pub fn rejoin(
+        &mut self,
+        stream: &Arc<Stream>,
+        progress: &Progress,
+        who: Membership<'_>,
+        consumer: T,
+        cx: &Context<'_>,
+    ) -> Result<ReaderId, ReadError> {
+        let id = self.join(stream, Start::First, who, consumer, cx)?;
+        let reader = self.find(id).expect("it was just opened");
+        reader.member.iter_mut().for_each(|member| member.is_patient = true);
+        reader.resume(progress);
+        Ok(id)
+    }
+
+    /// `None` until the reader is placed. A group keeps its members' progress, so theirs is their start.
     pub fn progress(&self, id: ReaderId) -> Option<Progress> {
         self.readers.iter().find(|reader| reader.id == id)?.progress()
     }
 
+    /// A member commits and leaves its group, and [`Notice::Left`] follows.
     pub fn close(&mut self, id: ReaderId, cx: &mut Context<'_>) {
         let at = self.readers.iter().position(|reader| reader.id == id);
         if let Some(reader) = at.and_then(|at| self.readers.remove(at)) {
-            self.watches.forget(reader.stream.id(), id, cx);
+            reader.close(&mut self.watches, cx);
         }
     }
 
-    /// Must be called when the connection ends, or its watches would outlive it.
+    /// Must be called when the connection ends, or its watches and its members would outlive it.
     pub fn close_all(&mut self, cx: &mut Context<'_>) {
         for reader in self.readers.drain(..) {
-            self.watches.forget(reader.stream.id(), reader.id, cx);
+            reader.close(&mut self.watches, cx);
         }
     }
 
@@ -196,6 +242,13 @@ impl<T> Readers<T> {
         }
     }
 
+    /// The client gives such a record back. It comes again, before any later one of its partition.
+    pub fn release(&mut self, place: Place) {
+        if let Some(reader) = self.find(place.reader) {
+            reader.release(place);
+        }
+    }
+
     pub fn reply(&mut self, token: Token, reply: Reply, cx: &mut Context<'_>) -> Option<Notice> {
         let subject = (token.0 >> INDEX_BITS) as u32;
         let (id, index) = (ReaderId(subject), token.0 as u32 & ((1 << INDEX_BITS) - 1));
@@ -207,6 +260,11 @@ impl<T> Readers<T> {
             Reply::Read(result) => {
                 self.find(id)?.read(index, result, cx.now.instant).map(|()| false)
             }
+            Reply::Group(result) => match (self.find(id), *result) {
+                (Some(reader), result) => reader.hear_group(result, cx.now.instant),
+                (None, Ok(GroupReply::Granted(_) | GroupReply::Recalled(_))) => return None,
+                (None, _) => return Some(Notice::Left(id)),
+            },
             Reply::Grown => {
                 for id in self.watches.fire(PartitionId { stream: StreamId(subject), index }) {
                     self.find(id).expect("a closed reader waits for nothing").wake(index);
@@ -261,8 +319,7 @@ impl<T> Readers<T> {
     fn ask(&mut self, cx: &mut Context<'_>) {
         let mut ahead: usize = self.readers.iter().map(Reader::ahead).sum();
         for reader in &mut self.readers {
-            reader.follow(cx.catalog);
-            reader.retry_at.take_if(|due| *due <= cx.now.instant);
+            reader.tend(cx);
             ahead -= reader.ahead();
             while self.budget > 0
                 && (reader.ahead() == 0 || ahead + reader.ahead() < AHEAD)
@@ -276,7 +333,7 @@ impl<T> Readers<T> {
 
     /// When `run` must next be called if nothing else happens.
     pub fn deadline(&self) -> Option<Instant> {
-        let retries = self.readers.iter().filter_map(|reader| reader.retry_at);
-        retries.chain(self.turn.filter(|_| self.budget == 0)).min()
+        let own = self.readers.iter().filter_map(Reader::deadline);
+        own.chain(self.turn.filter(|_| self.budget == 0)).min()
     }
 }

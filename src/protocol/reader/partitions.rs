@@ -1,23 +1,21 @@
-//! One reader's way through the partitions of its stream.
-//!
-//! Each partition is in one place at a time: due for a step, asked, fetched, or watched. It goes
-//! to the back of the queue after each read, so none can starve another.
+//! One reader's way through the partitions of its stream: what it asks of them, and what it makes
+//! of their answers.
 
-use std::collections::{BTreeSet, VecDeque};
 use std::ops::ControlFlow;
 use std::sync::Arc;
 use std::time::Duration;
 
-use bytes::Bytes;
-
+use super::lanes::{Fetched, Lanes, Step};
+use super::member::Member;
 use super::watches::Watches;
 use super::{Place, Progress, ReadError, ReaderId, Sink, Start, Taken, token};
 use crate::batch::{self, Cursor, Offset};
+use crate::engine::group::GroupResult;
 use crate::engine::stream::{Catalog, PartitionId, Stream, StreamError, record};
 use crate::engine::{Isolation, Located, PartitionRequest, Position, Records, Request};
 use crate::message::{Delivery, Encodings};
 use crate::protocol::Context;
-use crate::time::Instant;
+use crate::time::{Instant, earliest};
 
 /// What one read asks for. It gets a whole batch even if that is more.
 const READ_LEN: usize = 64 << 10;
@@ -27,111 +25,126 @@ const RECORD_COST: usize = 128;
 const REQUEST_COST: usize = 1 << 10;
 const SEARCH_COST: usize = 256 << 10;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Step {
-    Locate(Position),
-    Read,
-    Watch,
-}
-
-#[derive(Debug)]
-struct Fetched {
-    index: u32,
-    current: Option<Cursor>,
-    chunks: VecDeque<Bytes>,
-    next: Offset,
-    end: Offset,
-}
-
 #[derive(Debug)]
 pub(super) struct Reader<T> {
     pub id: ReaderId,
     pub consumer: T,
     pub stream: Arc<Stream>,
     start: Start,
-    /// For each partition, the first offset that has not been offered.
-    next: Vec<Offset>,
-    unacknowledged: BTreeSet<(u32, Offset)>,
+    lanes: Lanes,
     /// Partitions whose start is not yet known. None is read before all are.
     unplaced: usize,
-    due: VecDeque<(u32, Step)>,
-    asked: Vec<(u32, Step)>,
-    fetched: VecDeque<Fetched>,
+    /// If it reads for a group.
+    pub member: Option<Box<Member>>,
     /// A read failed, and nothing is asked before then.
-    pub retry_at: Option<Instant>,
+    retry_at: Option<Instant>,
 }
 
 impl<T> Reader<T> {
     pub fn new(id: ReaderId, stream: Arc<Stream>, start: Start, consumer: T) -> Self {
-        let count = stream.definition.partitions;
+        let (count, mut lanes) = (stream.definition.partitions, Lanes::default());
         // A search by time falls back on the end. That is found first, so nothing slips between.
         let position = if start == Start::First { Position::Start } else { Position::End };
-        Self {
-            id,
-            consumer,
-            stream,
-            start,
-            next: vec![Offset(0); count as usize],
-            unacknowledged: BTreeSet::new(),
-            unplaced: count as usize,
-            due: (0..count).map(|index| (index, Step::Locate(position))).collect(),
-            asked: Vec::new(),
-            fetched: VecDeque::new(),
-            retry_at: None,
-        }
+        lanes.grow(count);
+        (0..count).for_each(|index| lanes.schedule(index, Step::Locate(position)));
+        let unplaced = count as usize;
+        Self { id, consumer, stream, start, lanes, unplaced, member: None, retry_at: None }
     }
 
     /// Stands for finding the start.
     pub fn resume(&mut self, Progress(offsets): &Progress) {
-        self.next.iter_mut().zip(offsets).for_each(|(next, offset)| *next = *offset);
+        self.lanes = Lanes::default();
+        self.lanes.grow(self.stream.definition.partitions);
+        (0..self.lanes.len()).zip(offsets).for_each(|(index, at)| *self.lanes.next(index) = *at);
         self.begin(Step::Read);
     }
 
     fn begin(&mut self, step: Step) {
         self.unplaced = 0;
-        self.due.clear();
-        self.due.extend((0..self.stream.definition.partitions).map(|index| (index, step)));
+        let starts = (0..self.lanes.len()).map(|index| self.lanes.read_from(index)).collect();
+        if let Some(member) = &mut self.member {
+            member.starts = Some(Progress(starts));
+            return;
+        }
+        for (index, start) in (0..).zip(starts) {
+            self.lanes.open(index, start);
+            self.lanes.schedule(index, step);
+        }
+    }
+
+    fn is_placed(&self) -> bool {
+        self.unplaced == 0 && self.member.as_ref().is_none_or(|member| member.is_inside())
     }
 
     pub fn progress(&self) -> Option<Progress> {
-        let lowest = |(index, next): (u32, &Offset)| {
-            let mut open = self.unacknowledged.range((index, Offset(0))..(index, *next));
-            open.next().map_or(*next, |(_, offset)| *offset)
-        };
-        (self.unplaced == 0).then(|| Progress((0..).zip(&self.next).map(lowest).collect()))
+        self.is_placed().then(|| match self.member.as_ref().and_then(|it| it.starts.as_ref()) {
+            Some(starts) => starts.clone(),
+            None => Progress((0..self.lanes.len()).map(|at| self.lanes.progress(at)).collect()),
+        })
     }
 
     pub fn finish(&mut self, place: Place) {
-        self.unacknowledged.remove(&(place.partition, place.offset));
+        self.lanes.finish(place.partition, place.offset);
+        self.member.iter_mut().for_each(|it| it.check_drained(place.partition, &self.lanes));
     }
 
-    /// Requests that are unanswered, and reads that are not used up.
+    pub fn release(&mut self, place: Place) {
+        self.lanes.release(place.partition, place.offset);
+        self.member.iter_mut().for_each(|it| it.check_drained(place.partition, &self.lanes));
+    }
+
     pub fn ahead(&self) -> usize {
-        self.asked.len() + self.fetched.len()
+        self.lanes.ahead()
     }
 
     pub fn has_records(&self) -> bool {
-        !self.fetched.is_empty()
+        !self.lanes.fetched.is_empty()
+    }
+
+    pub fn deadline(&self) -> Option<Instant> {
+        earliest(self.retry_at, self.member.as_ref().and_then(|it| it.deadline(&self.lanes)))
+    }
+
+    /// Does what is due, short of asking the partitions.
+    pub fn tend(&mut self, cx: &mut Context<'_>) {
+        self.follow(cx.catalog);
+        self.retry_at.take_if(|due| *due <= cx.now.instant);
+        self.member.iter_mut().for_each(|member| member.speak(&mut self.lanes, cx));
+    }
+
+    /// Returns whether this has placed it.
+    pub fn hear_group(&mut self, result: GroupResult, now: Instant) -> Result<bool, ReadError> {
+        self.member.as_mut().map_or(Ok(false), |member| member.hear(result, &mut self.lanes, now))
+    }
+
+    pub fn close(mut self, watches: &mut Watches, cx: &mut Context<'_>) {
+        watches.forget(self.stream.id(), self.id, cx);
+        self.member.iter_mut().for_each(|member| member.leave(&mut self.lanes, cx));
     }
 
     /// Follows a change to its stream. New partitions are read from their start.
-    pub fn follow(&mut self, catalog: &Catalog) {
+    fn follow(&mut self, catalog: &Catalog) {
         let Some(stream) = catalog.by_id(self.stream.id()).filter(|_| self.unplaced == 0) else {
             return;
         };
         if !Arc::ptr_eq(stream, &self.stream) {
-            let added = self.stream.definition.partitions..stream.definition.partitions;
-            self.next.resize(added.end as usize, Offset(0));
-            self.due.extend(added.map(|index| (index, Step::Read)));
+            let added = self.lanes.len()..stream.definition.partitions;
+            self.lanes.grow(added.end);
+            if self.member.is_none() {
+                added.for_each(|index| self.lanes.open(index, Offset(0)));
+            }
             self.stream = stream.clone();
         }
     }
 
     /// Takes the next step that is due, and returns its cost.
     pub fn ask(&mut self, watches: &mut Watches, cx: &mut Context<'_>) -> Option<usize> {
-        let (index, step) = self.due.pop_front_if(|_| self.retry_at.is_none())?;
+        if self.retry_at.is_some() || (self.unplaced == 0 && !self.is_placed()) {
+            return None;
+        }
+        let (index, step) = self.lanes.pop_due()?;
         let id = PartitionId { stream: self.stream.id(), index };
-        let from = self.next[index as usize];
+        let from = self.lanes.read_from(index);
         let request = match step {
             Step::Locate(position) => PartitionRequest::Locate(position, Isolation::Filtered),
             Step::Read => {
@@ -142,7 +155,6 @@ impl<T> Reader<T> {
                 return Some(REQUEST_COST);
             }
         };
-        self.asked.push((index, step));
         cx.requests.push((token(self.id.0, index), Request::Partition(id, request)));
         Some(if matches!(step, Step::Locate(Position::Time(_))) {
             SEARCH_COST
@@ -151,19 +163,14 @@ impl<T> Reader<T> {
         })
     }
 
-    fn answered(&mut self, index: u32) -> Option<Step> {
-        let at = self.asked.iter().position(|(asked, _)| *asked == index)?;
-        Some(self.asked.swap_remove(at).1)
-    }
-
-    /// Returns whether this was the last start to be found.
+    /// Returns whether this has placed it.
     pub fn located(&mut self, index: u32, found: Option<Located>) -> Result<bool, ReadError> {
-        let step = self.answered(index);
-        let next = &mut self.next[index as usize];
+        let step = self.lanes.answered(index);
+        let next = self.lanes.next(index);
         *next = found.map_or(*next, |found| found.offset);
         match self.start {
             Start::Time(time) if step == Some(Step::Locate(Position::End)) && next.0 > 0 => {
-                self.due.push_back((index, Step::Locate(Position::Time(time))));
+                self.lanes.schedule(index, Step::Locate(Position::Time(time)));
                 return Ok(false);
             }
             Start::Offset(offset) if offset > *next => return Err(ReadError::PastEnd(*next)),
@@ -175,7 +182,7 @@ impl<T> Reader<T> {
         if self.unplaced == 0 {
             self.begin(if self.start == Start::Next { Step::Watch } else { Step::Read });
         }
-        Ok(self.unplaced == 0)
+        Ok(self.is_placed())
     }
 
     pub fn read(
@@ -184,35 +191,41 @@ impl<T> Reader<T> {
         result: Result<Records, StreamError>,
         now: Instant,
     ) -> Result<(), ReadError> {
-        self.answered(index);
+        if self.lanes.answered(index).is_none() {
+            return Ok(());
+        }
         match result {
             Ok(Records { chunks, next, stable: end, .. }) if chunks.is_empty() => {
-                self.go_on(index, next, end)
+                self.lanes.go_on(index, next, end)
             }
             Ok(Records { chunks, next, stable: end, .. }) => {
                 let chunks = chunks.into();
-                self.fetched.push_back(Fetched { index, current: None, chunks, next, end });
+                self.lanes.keep(Fetched { index, current: None, chunks, next, end });
             }
-            // Retention has overtaken the reader, or a repair has shortened the partition.
-            Err(StreamError::OutOfRange { start, end }) => {
-                self.go_on(index, self.next[index as usize].min(end).max(start), end);
+            // A repair has shortened the partition, or a group's offset is past its end.
+            Err(StreamError::OutOfRange { end, .. }) if self.lanes.read_from(index) > end => {
+                self.lanes.forget(index);
+                *self.lanes.next(index) = end;
+                self.lanes.go_on(index, end, end);
             }
-            Err(StreamError::DiskUnavailable) => {
+            // Retention has overtaken the reader.
+            Err(StreamError::OutOfRange { start, end }) => self.lanes.go_on(index, start, end),
+            // A group may grant a new partition before this core has heard of it.
+            Err(error)
+                if error == StreamError::DiskUnavailable
+                    || (error == StreamError::NoSuchPartition
+                        && index >= self.stream.definition.partitions) =>
+            {
                 self.retry_at = Some(now + RETRY_AFTER);
-                self.wake(index);
+                self.lanes.schedule(index, Step::Read);
             }
             Err(error) => return Err(ReadError::Partition(index, error)),
         }
         Ok(())
     }
 
-    fn go_on(&mut self, index: u32, next: Offset, end: Offset) {
-        self.next[index as usize] = next;
-        self.due.push_back((index, if next < end { Step::Read } else { Step::Watch }));
-    }
-
     pub fn wake(&mut self, index: u32) {
-        self.due.push_back((index, Step::Read));
+        self.lanes.wake(index);
     }
 
     /// Offers the records of one batch while there is room and budget. Returns whether it
@@ -224,7 +237,7 @@ impl<T> Reader<T> {
         encodings: &mut Encodings,
         cx: &mut Context<'_>,
     ) -> Result<bool, ReadError> {
-        let Some(fetched) = self.fetched.front_mut() else { return Ok(true) };
+        let Some(fetched) = self.lanes.fetched.front_mut() else { return Ok(true) };
         let (reader, partition, environment) = (self.id, fetched.index, cx.environment);
         let damaged = |_| ReadError::Partition(partition, StreamError::Damaged);
         let mut cursor = match fetched.current.take() {
@@ -235,11 +248,11 @@ impl<T> Reader<T> {
             }
         };
         *budget = budget.saturating_sub(RECORD_COST);
-        let (next, source) = (&mut self.next[partition as usize], cursor.batch().source());
+        let source = cursor.batch().source();
+        self.lanes.mark_moved(partition);
         let visited = cursor.visit(|record| {
             *budget = budget.saturating_sub(RECORD_COST + record.bytes().len());
-            if record.offset >= *next {
-                *next = record.offset + 1;
+            if self.lanes.claim(partition, record.offset) {
                 let topic = record::topic_of(record, &self.stream, source);
                 let (message, describe) =
                     record::stored(record, &topic, (&self.stream, partition), source);
@@ -250,7 +263,7 @@ impl<T> Reader<T> {
                     let place = Place { reader, partition, offset: record.offset };
                     let taken = sink.take(&self.consumer, place, &delivery, cx);
                     if taken == Taken::Unacknowledged {
-                        self.unacknowledged.insert((partition, record.offset));
+                        self.lanes.await_client(partition, record.offset);
                     }
                     environment.tally.delivery(taken != Taken::Dropped, delivery.omitted());
                 }
@@ -260,11 +273,11 @@ impl<T> Reader<T> {
         });
         visited.map_err(damaged)?;
         if !cursor.is_finished() {
-            fetched.current = Some(cursor);
+            self.lanes.fetched[0].current = Some(cursor);
             return Ok(false);
         }
-        if let Some(used) = self.fetched.pop_front_if(|fetched| fetched.chunks.is_empty()) {
-            self.go_on(partition, used.next, used.end);
+        if let Some(used) = self.lanes.fetched.pop_front_if(|fetched| fetched.chunks.is_empty()) {
+            self.lanes.go_on(partition, used.next, used.end);
         }
         Ok(true)
     }

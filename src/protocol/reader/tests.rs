@@ -109,6 +109,34 @@ fn progress_is_the_lowest_unfinished_offset_and_a_reader_resumes_from_it() {
 }
 
 #[test]
+fn a_released_record_comes_again_before_later_ones_and_holds_progress_back() {
+    with_context(|readers, cx| {
+        let client = &mut Client { room: 3, ..Client::default() };
+        let id = readers.resume(&stream(1), &progress(&[0]), (), cx).unwrap();
+        let batch = || records(0, &["a", "b", "c", "d"]);
+        let token = run(readers, client, cx)[0].0;
+        readers.reply(token, batch(), cx);
+        run(readers, client, cx);
+        readers.release(client.taken[1]);
+        let asked = run(readers, client, cx);
+        assert!(matches!(asked[..], [(_, PartitionRequest::Read { from: Offset(1), .. })]));
+        // The read that is under way begins too late for this one.
+        readers.release(client.taken[0]);
+        readers.finish(client.taken[2]);
+        assert_eq!(readers.progress(id), Some(progress(&[0])));
+        client.room = 10;
+        readers.reply(token, records(1, &["b", "c", "d"]), cx);
+        let asked = run(readers, client, cx);
+        assert!(matches!(asked[..], [(_, PartitionRequest::Read { from: Offset(0), .. })]));
+        readers.reply(token, batch(), cx);
+        run(readers, client, cx);
+        assert!(client.taken.iter().map(|place| place.offset.0).eq([0, 1, 2, 0, 1, 3]));
+        client.taken[3..].iter().for_each(|place| readers.finish(*place));
+        assert_eq!(readers.progress(id), Some(progress(&[4])));
+    });
+}
+
+#[test]
 fn a_partition_is_watched_at_the_lowest_offset_until_its_last_reader_closes() {
     with_context(|readers, cx| {
         let client = &mut Client::default();

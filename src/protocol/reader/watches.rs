@@ -27,7 +27,9 @@ impl Watches {
             *beyond = next;
             ask(id, PartitionRequest::Watch(next, Isolation::Filtered), cx);
         }
-        waiting.push(reader);
+        if !waiting.contains(&reader) {
+            waiting.push(reader);
+        }
     }
 
     /// The readers that waited for a partition which has grown.

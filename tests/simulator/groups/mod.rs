@@ -4,6 +4,7 @@ mod classic;
 mod limits;
 mod managed;
 mod offsets;
+mod tethered;
 
 use std::marker::PhantomData;
 use std::time::Duration;

@@ -181,7 +181,7 @@ impl Classic {
             Phase::Stable => State::Stable,
         };
         let protocol_type = Some(self.charter.protocol_type.clone());
-        Summary { state, members: self.len(), protocol_type }
+        Summary { state, members: self.len(), protocol_type, is_tethered: false }
     }
 
     pub fn describe(&self) -> Description {

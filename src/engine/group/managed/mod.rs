@@ -215,7 +215,7 @@ impl Managed {
         } else {
             State::Reconciling
         };
-        Summary { state, members: self.len(), protocol_type: None }
+        Summary { state, members: self.len(), protocol_type: None, is_tethered: false }
     }
 
     pub fn describe(&self, catalog: &Catalog) -> Description {
