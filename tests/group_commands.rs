@@ -3,17 +3,13 @@
 mod support;
 
 use serde_json::{Value, json};
-use support::binary::{Process, serve, tercet};
+use support::binary::{Process, serve};
 use support::groups::{Classic, Groups, Managed, consumer_bytes, outsider};
 use support::kafka::{Kafka, Record, batch, connect};
 use tempfile::TempDir;
 
-/// What it prints, or else its complaint.
 fn run(broker: &Process, arguments: &str) -> Result<String, String> {
-    let http = format!("--http={}", broker.addresses["http"]);
-    let output = tercet().arg("group").args(arguments.split(' ')).arg(http).output().unwrap();
-    let [out, error] = [output.stdout, output.stderr].map(|it| String::from_utf8(it).unwrap());
-    if output.status.success() { Ok(out) } else { Err(error) }
+    broker.run(&format!("group {arguments}"))
 }
 
 fn json_of(broker: &Process, arguments: &str) -> Value {

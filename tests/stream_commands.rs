@@ -3,30 +3,17 @@
 mod support;
 
 use std::io::{BufRead, BufReader};
-use std::process::{Command, Stdio};
+use std::process::Stdio;
 
 use rustix::process::Signal;
 use serde_json::{Value, json};
-use support::binary::{Process, serve, tercet};
+use support::binary::{Process, serve};
 use support::kafka::{Kafka, Record, batch, connect};
 use support::transactor::Transactor;
 use tempfile::TempDir;
 
-fn command(broker: &Process, arguments: &str) -> Command {
-    let mut command = tercet();
-    command
-        .arg("stream")
-        .args(arguments.split(' '))
-        .arg(format!("--http={}", broker.addresses["http"]));
-    command
-}
-
-/// What it prints, or else its complaint.
 fn run(broker: &Process, arguments: &str) -> Result<String, String> {
-    let output = command(broker, arguments).output().unwrap();
-    let [out, error] =
-        [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
-    if output.status.success() { Ok(out) } else { Err(error) }
+    broker.run(&format!("stream {arguments}"))
 }
 
 #[test]
@@ -65,7 +52,8 @@ fn a_stream_is_described_read_and_deleted() {
     assert_eq!([&described["offsets"][1]["stable"], &described["offsets"][1]["end"]], [3, 4]);
     assert!(run(&broker, "describe t").unwrap().contains("retention.ms = \"-1\""));
 
-    let mut follower = command(&broker, "read t --partition 1 --follow --count 2")
+    let mut follower = broker
+        .command("stream read t --partition 1 --follow --count 2")
         .stdout(Stdio::piped())
         .spawn()
         .unwrap();

@@ -1,6 +1,7 @@
 //! The HTTP API, on a control thread of its own. It reaches the shards through their channels.
 
 mod groups;
+mod queues;
 mod records;
 mod status;
 mod streams;
@@ -39,6 +40,10 @@ impl Admin {
             .route("/v1/streams", get(streams::list).post(streams::create))
             .route("/v1/streams/{name}", get(streams::get).delete(streams::delete))
             .route("/v1/streams/{name}/partitions/{index}/records", get(records::read))
+            .route("/v1/queues", get(queues::list).post(queues::create))
+            .route("/v1/queues/{name}", get(queues::get).delete(queues::delete))
+            .route("/v1/queues/{name}/messages", get(queues::peek))
+            .route("/v1/queues/{name}/purge", post(queues::purge))
             .route("/v1/groups", get(groups::list))
             .route("/v1/groups/{name}", get(groups::get).delete(groups::delete))
             .route("/v1/groups/{name}/reset", post(groups::reset))

@@ -93,7 +93,7 @@ pub(super) async fn locate(
 }
 
 /// Text if it is UTF-8, and otherwise `{"base64": ...}`.
-fn shown(bytes: Option<&[u8]>) -> Value {
+pub(super) fn shown(bytes: Option<&[u8]>) -> Value {
     match bytes.map(|bytes| str::from_utf8(bytes).map_err(|_| bytes)) {
         None => Value::Null,
         Some(Ok(text)) => text.into(),

@@ -7,6 +7,7 @@ mod group;
 mod logging;
 mod mqtt;
 mod publish;
+mod queue;
 mod read;
 mod serve;
 mod status;
@@ -42,6 +43,9 @@ enum Command {
     /// Manage streams: the partitioned logs that Kafka clients see as topics
     #[command(subcommand)]
     Stream(stream::Stream),
+    /// Manage queues: each keeps a message until one consumer accepts it
+    #[command(subcommand)]
+    Queue(queue::Queue),
     /// Manage consumer groups and their offsets
     #[command(subcommand)]
     Group(group::Group),
@@ -59,6 +63,7 @@ pub fn run() -> ExitCode {
         Command::Pub(publish) => publish.run(),
         Command::Sub(subscribe) => subscribe.run(),
         Command::Stream(stream) => stream.run(),
+        Command::Queue(queue) => queue.run(),
         Command::Group(group) => group.run(),
         Command::Status(status) => status.run(),
         Command::Data(data) => data.run(),

@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::Failure;
 use super::api::{Api, escaped};
-use super::terminal::write_json;
+use super::terminal::{quoted, write_json};
 
 const LOOK_AGAIN_AFTER: Duration = Duration::from_millis(250);
 
@@ -70,11 +70,7 @@ impl Read {
         if self.api.json {
             return write_json(record, out).and_then(|()| writeln!(out));
         }
-        let [topic, key, value] = ["topic", "key", "value"].map(|field| match &record[field] {
-            Value::String(text) => format!("{text:?}"),
-            Value::Null => "null".into(),
-            binary => format!("base64:{}", binary["base64"].as_str().unwrap_or_default()),
-        });
+        let [topic, key, value] = ["topic", "key", "value"].map(|field| quoted(&record[field]));
         writeln!(out, "{}@{} {topic} {key} {value}", record["partition"], record["offset"])
     }
 }

@@ -32,3 +32,12 @@ pub fn write_json(value: &Value, out: &mut impl Write) -> io::Result<()> {
         false => out.write_all(character.encode_utf8(&mut [0; 4]).as_bytes()),
     })
 }
+
+/// Bytes as the HTTP API gives them: text, null, or base64.
+pub fn quoted(bytes: &Value) -> String {
+    match bytes {
+        Value::String(text) => format!("{text:?}"),
+        Value::Null => "null".into(),
+        binary => format!("base64:{}", binary["base64"].as_str().unwrap_or_default()),
+    }
+}

@@ -38,6 +38,9 @@ pub struct Limits {
     /// Bytes that a stored session or a shared subscription may hold, and what happens past that.
     pub queue: usize,
     pub when_full: WhenFull,
+    /// Named queues, and the memory that each core's list of them takes.
+    pub queues: usize,
+    pub queue_definitions: usize,
     /// Stored sessions. Each core has an equal share.
     pub sessions: usize,
     /// The most seconds that one lasts without a connection.
@@ -83,6 +86,8 @@ impl Default for Limits {
             backlog: 64 << 20,
             queue: 64 << 20,
             when_full: WhenFull::DropOldest,
+            queues: 100_000,
+            queue_definitions: 128 << 20,
             sessions: 10_000_000,
             session_life: None,
             read_ahead: 64 << 10,

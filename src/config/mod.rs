@@ -85,7 +85,8 @@ impl Config {
 }
 
 /// What becomes of a message for a backlog that is full. Whatever is dropped is counted and logged.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+// The order is on disk.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 #[non_exhaustive]
 pub enum WhenFull {
     /// The oldest messages that are not in flight make room for it.

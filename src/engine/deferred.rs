@@ -113,10 +113,11 @@ impl Engine {
 
     /// Carries out the next thing that is due. Returns `false` if there is none.
     pub(super) fn run_deferred(&mut self) -> bool {
-        let next = if self.is_commit_due() {
-            self.deferrals.after_commit.pop_front().map(|(.., deferred)| deferred)
-        } else if self.is_barrier_due() {
+        // A reply that needs no disk is never overtaken by a later one that does.
+        let next = if self.is_barrier_due() {
             self.deferrals.after_barrier.pop_front().map(|(_, deferred)| deferred)
+        } else if self.is_commit_due() {
+            self.deferrals.after_commit.pop_front().map(|(.., deferred)| deferred)
         } else {
             None
         };

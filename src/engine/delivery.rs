@@ -54,12 +54,19 @@ impl Engine {
         let copied = if message.payload.is_shared() { 0 } else { message.payload.len() };
         self.work += subscriptions.len() * (DELIVERY_COST + copied);
         self.counters.omitted += delivery.omitted() as u64;
+        self.finish_intake(&intake, passage);
+    }
+
+    /// Settles the message's ticket, once whatever the queues have written of it is synced.
+    #[inline]
+    pub(super) fn finish_intake(&mut self, intake: &Intake, passage: Passage) {
+        let from = intake.from;
         if intake.is_stored {
             self.slow_if_behind(from);
         }
         match passage.ticket {
             Some(ticket) if intake.is_stored => {
-                self.settle_once_synced((from.0, ticket), numbered.is_some());
+                self.settle_once_synced((from.0, ticket), intake.numbered.is_some());
             }
             Some(ticket) => self.settle_tickets([(from.0, ticket)], true),
             None => {}
@@ -129,6 +136,18 @@ impl Engine {
             engine.counters.omitted += delivery.omitted() as u64;
             is_taken
         })
+    }
+
+    /// `None` if the message cannot be read.
+    pub(super) fn inspect_packed<R>(
+        &mut self,
+        packed: &Bytes,
+        inspect: impl FnOnce(&Delivery<'_>) -> R,
+    ) -> Option<R> {
+        let message = Message::unpack(packed)?;
+        Some(self.with_workspace(|engine, workspace| {
+            inspect(&Delivery::new(&message, engine.describe, &mut workspace.encodings))
+        }))
     }
 
     #[inline]

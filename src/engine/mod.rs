@@ -35,12 +35,13 @@ use serde::{Deserialize, Serialize};
 use slab::Slab;
 
 use self::pressure::Bottleneck;
+use self::queue::Word;
 use self::routing::{Recipient, Routes, Subscriber, Subscriptions};
 use self::stream::{Catalog, PartitionId, Streams};
 use crate::config::{Limits, SyncMode};
 use crate::log::{StorageError, Store};
 use crate::mesh::{Core, CoreSet, Placement, Slot};
-use crate::message::{Delivery, Describe, MessageId};
+use crate::message::{Delivery, Describe, Expiry, MessageId};
 use crate::time::{Instant, Now};
 
 /// The connections of one core, as fan-out sees them.
@@ -111,6 +112,7 @@ pub struct Engine {
     limits: Limits,
     sync: SyncMode,
     describe: Describe,
+    expiry: Expiry,
     now: Now,
     store: Store,
     catalog: Catalog,
@@ -152,7 +154,7 @@ impl Engine {
         mut store: Store,
         placement: Placement,
         (limits, sync): (Limits, SyncMode),
-        describe: Describe,
+        (describe, expiry): (Describe, Expiry),
         now: Now,
     ) -> Result<Self, StorageError> {
         let manifest = *store.manifest();
@@ -161,6 +163,7 @@ impl Engine {
         let mut engine = Self {
             sync,
             describe,
+            expiry,
             now,
             catalog,
             streams: Streams::restore(&store)?,
@@ -274,7 +277,18 @@ impl Engine {
                 self.join(caller, channel, *group, (grant, window));
             }
             Request::Leave(channel, group) => self.leave(caller, channel, *group),
-            Request::Settle(channel, loan) => self.settle(Subscriber { connection, channel }, loan),
+            Request::Settle(loan, verdict) => self.settle(connection, loan, verdict),
+            Request::Queue(asked) => self.ask_queue(caller, asked),
+            Request::Credit(channel, queue, credit) => {
+                self.tell_as_member(
+                    queue,
+                    Subscriber { connection, channel },
+                    Word::Credit(credit),
+                );
+            }
+            Request::Cancel(channel, queue) => {
+                self.tell_as_member(queue, Subscriber { connection, channel }, Word::Cancel);
+            }
             Request::Subscribe(channel, filters) => match self.sessions.stored(connection) {
                 Some(session) => self.subscribe_session(session, caller, filters),
                 None => self.subscribe(Subscriber { connection, channel }, token, filters),
@@ -388,6 +402,7 @@ impl Engine {
             Note::Queues(notes) => {
                 notes.into_iter().for_each(|note| self.handle_queue_note(from, note, consumers));
             }
+            Note::Listing(change) => self.catalog.queues.apply(change),
             Note::Ping(barrier) => self.post.send(from, Note::Pong(barrier)),
             Note::Pong(barrier) => self.barriers.answered(barrier),
             Note::Request { connection, token, request } => {
@@ -497,6 +512,7 @@ impl Engine {
             self.pressure.deadline(),
             self.streams_deadline(),
             self.spool_deadline(),
+            self.queues_deadline(),
             self.transactions.deadline().filter(|_| self.is_serving),
             self.groups.deadline().filter(|_| self.is_serving),
             self.sessions.deadline().filter(|_| self.is_serving),

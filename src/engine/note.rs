@@ -9,7 +9,7 @@ use super::routing::{Interest, Recipient};
 use super::stream::{PartitionId, StreamNote};
 use super::ticket::TicketId;
 use super::txn::TxnNote;
-use super::{ConnectionId, Reply, Request, Token};
+use super::{ConnectionId, ListingChange, Reply, Request, Token};
 
 #[derive(Debug)]
 pub enum Note {
@@ -40,6 +40,7 @@ pub enum Note {
         is_refused: bool,
     },
     Queues(Vec<QueueNote>),
+    Listing(ListingChange),
     Ping(Barrier),
     Pong(Barrier),
     /// For the owner of the state.

@@ -4,7 +4,9 @@ use bytes::Bytes;
 
 use super::pressure::Publisher;
 use super::publish::Passage;
+use super::queue::QueueId;
 use super::stream::Incoming;
+use super::ticket::TicketId;
 use crate::buffer::{SHARE_FROM, Slice};
 use crate::message::Message;
 
@@ -34,6 +36,8 @@ pub(super) enum Purpose {
     Deliver(Passage),
     /// The core owns its topic.
     Retain(Passage),
+    /// It was sent straight to this queue of the core's.
+    Enqueue(QueueId, Option<TicketId>),
 }
 
 pub(super) enum Content<'a> {

@@ -62,7 +62,7 @@ pub(super) struct Passage {
 }
 
 impl Passage {
-    const PLAIN: Self = Self { ticket: None, numbered: None, is_live: true };
+    pub const PLAIN: Self = Self { ticket: None, numbered: None, is_live: true };
 }
 
 impl Engine {
@@ -89,6 +89,9 @@ impl Engine {
         // This core's own disk must take it, wherever it goes from there.
         if publish.once.is_some() && !self.store.is_available() {
             return Some(Outcome::Refused(self.refuse(Refusal::DiskUnavailable)));
+        }
+        if let Target::Queue(_) = publish.target {
+            return self.publish_to_queue(publish, connection, (client, origin));
         }
         let from = Publisher::Connection(connection);
         self.admit_publish(publish, (client, origin), |engine, mut admitted| {
@@ -125,7 +128,7 @@ impl Engine {
     /// Publishes a stored session's will, in one step with its removal.
     pub(super) fn publish_will(&mut self, will: &Will, client: &str) {
         let publish = Publish {
-            target: if will.is_for_stream { Target::Stream } else { Target::Topic }(&will.target),
+            target: Target::new(will.target_kind, &will.target),
             payload: will.payload[..].into(),
             qos: will.qos,
             retain: will.retain,
@@ -134,18 +137,34 @@ impl Engine {
             once: None,
         };
         self.counters.received[Origin::Mqtt as usize] += 1;
-        let result = self.admit_publish(&publish, (client, Origin::Mqtt), |engine, admitted| {
-            engine.relay_admitted(admitted.delivery.message, admitted.stream, Sender::Nobody);
-        });
+        let result = match publish.target {
+            Target::Queue(_) => (self.admit_to_queue(&publish, (client, Origin::Mqtt)))
+                .map(|(_, message)| self.relay_to_queue(&message, Sender::Nobody)),
+            _ => self.admit_publish(&publish, (client, Origin::Mqtt), |engine, admitted| {
+                engine.relay_admitted(admitted.delivery.message, admitted.stream, Sender::Nobody);
+            }),
+        };
         if let Err(refusal) = result {
             tracing::warn!(?client, "a will is not published: {refusal}");
         }
     }
 
     fn relay_admitted(&mut self, message: &Message<'_>, stream: Option<StreamId>, sender: Sender) {
-        let mut packed = Vec::new();
-        message.pack(&mut packed);
-        self.relay(Address::Routed(stream), packed, sender);
+        self.relay(Address::Routed(stream), message.packed(), sender);
+    }
+
+    /// Gives a publish its id and its time.
+    #[inline]
+    pub(super) fn message_of<'a>(
+        &mut self,
+        publish: &Publish<'a>,
+        topic: &'a str,
+        (publisher, origin): (&'a str, Origin),
+    ) -> Message<'a> {
+        self.next_id.sequence += 1;
+        let (id, received) = (self.next_id, self.now.wall);
+        let Publish { payload, qos, retain, native, .. } = *publish;
+        Message { topic, payload, qos, retain, id, received, publisher, origin, native }
     }
 
     /// Makes a message of a publish, and calls `then` unless some destination would refuse it.
@@ -153,23 +172,18 @@ impl Engine {
     fn admit_publish<R>(
         &mut self,
         publish: &Publish<'_>,
-        (publisher, origin): (&str, Origin),
+        publisher: (&str, Origin),
         then: impl FnOnce(&mut Self, Admitted<'_, '_>) -> R,
     ) -> Result<R, Refusal> {
-        self.next_id.sequence += 1;
         let stream = match publish.target {
-            Target::Topic(_) => None,
+            Target::Topic(_) | Target::Queue(_) => None,
             Target::Stream(name) => {
                 let stream = self.catalog.by_name(name).cloned();
                 Some(stream.ok_or_else(|| self.refuse(Refusal::NoSuchStream))?)
             }
         };
-        let (Target::Topic(named) | Target::Stream(named)) = publish.target;
-        let topic = stream.as_ref().map_or(named, |stream| &stream.topics.home);
-        let (id, received) = (self.next_id, self.now.wall);
-        let Publish { payload, qos, retain, native, .. } = *publish;
-        let message =
-            Message { topic, payload, qos, retain, id, received, publisher, origin, native };
+        let topic = stream.as_ref().map_or(publish.target.split().1, |stream| &stream.topics.home);
+        let message = self.message_of(publish, topic, publisher);
         self.with_workspace(|engine, workspace| {
             match engine.route(&message, stream.as_deref(), None, workspace) {
                 (_, Some(refusal)) => Err(engine.refuse(refusal)),
@@ -284,6 +298,9 @@ impl Engine {
                     Content::Message(message, Purpose::Retain(passage)) => {
                         engine.keep_retained(&message, (sender, from), passage);
                     }
+                    Content::Message(message, Purpose::Enqueue(id, ticket)) => {
+                        engine.take_addressed(id, &message, (sender, from), ticket);
+                    }
                     Content::Message(message, Purpose::Deliver(passage)) => {
                         engine.routes.find(message.topic, matches);
                         let mut delivery = Delivery::new(&message, engine.describe, encodings);
@@ -302,7 +319,7 @@ impl Engine {
         parcel.advance(handled)
     }
 
-    fn refuse(&mut self, refusal: Refusal) -> Refusal {
+    pub(super) fn refuse(&mut self, refusal: Refusal) -> Refusal {
         self.counters.refused += 1;
         refusal
     }
@@ -399,7 +416,7 @@ impl Engine {
         self.placement.owner(LogId::from(partition).slot())
     }
 
-    fn pack(&mut self, to: Core, from: Publisher, content: &Content<'_>) {
+    pub(super) fn pack(&mut self, to: Core, from: Publisher, content: &Content<'_>) {
         if self.post.pack(to, from, content) {
             self.hold(Bottleneck::Mesh(to), (self.placement.here(), from));
         }
@@ -414,7 +431,8 @@ impl Engine {
         passage: Passage,
         consumers: &mut impl Consumers,
     ) {
-        let may_be_kept = delivery.message.qos > Qos::AtMostOnce;
+        // A record is acknowledged, whatever QoS its header gives it, and a named queue keeps every one.
+        let may_be_kept = delivery.message.qos > Qos::AtMostOnce || passage.numbered.is_some();
         // Only a core that may write it to disk is waited for.
         let passage_to = |engine: &mut Self, is_keeper: bool| {
             let ticket = passage.ticket.filter(|_| is_keeper && may_be_kept);

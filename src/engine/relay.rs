@@ -2,7 +2,7 @@
 //!
 //! The message is committed with that change, forwarded under its number, and kept until every
 //! destination has confirmed it. A stored session's QoS 2 publishes and its will go this way, and so
-//! does a message that passes from a queue to a session.
+//! does a message that passes from a queue to a session, or to a dead-letter queue.
 
 use std::collections::{BTreeMap, VecDeque};
 
@@ -16,7 +16,7 @@ use super::queue::{Intake, Lent, QueueId, QueueNote, Terms};
 use super::routing::Subscriber;
 use super::stream::StreamId;
 use super::ticket::{Holder, TicketId};
-use super::{ConnectionId, Consumers, Engine, Event, Loan, Outcome, Token};
+use super::{ConnectionId, Consumers, Death, Engine, Event, Loan, Outcome, Token};
 use crate::batch::Offset;
 use crate::log::{Change, Kind, Sequence, StorageError, Store, Stored, Table, Urgency};
 use crate::mesh::{Core, Slot};
@@ -31,6 +31,8 @@ pub(super) enum Address {
     /// Whatever matches its topic, and a stream that it was sent straight to.
     Routed(Option<StreamId>),
     Session(QueueId, Terms),
+    /// A named queue, and why the message left another if it is a dead letter.
+    Queue(String, Option<Death>),
 }
 
 #[derive(Serialize, Deserialize)]
@@ -96,11 +98,10 @@ struct Unsent {
     sender: Option<Sender>,
 }
 
-/// A queue's message that is now a session's.
+/// A message for one queue alone.
 #[derive(Debug)]
 pub struct Handover {
-    session: QueueId,
-    terms: Terms,
+    address: Address,
     packed: Bytes,
     numbered: Numbered,
     ticket: TicketId,
@@ -113,6 +114,8 @@ pub(super) struct Relay {
     slot: Slot,
     next: Offset,
     unsent: VecDeque<Unsent>,
+    /// Messages that are not yet confirmed, sent or not.
+    held: usize,
 }
 
 impl Relay {
@@ -121,7 +124,11 @@ impl Relay {
         ids.sort_unstable();
         let unsent = |id| Unsent { id, after: Sequence::default(), sender: None };
         let next = store.table().get(&slot).map_or(Offset(0), |RelayCount(next)| next);
-        Ok(Self { slot, next, unsent: ids.into_iter().map(unsent).collect() })
+        Ok(Self { slot, next, held: ids.len(), unsent: ids.into_iter().map(unsent).collect() })
+    }
+
+    pub fn held(&self) -> usize {
+        self.held
     }
 
     /// Whether a message from before the last start is still to be forwarded.
@@ -138,7 +145,7 @@ impl Relay {
 impl Engine {
     pub(super) fn relay(&mut self, address: Address, packed: Vec<u8>, sender: Sender) {
         let id @ (slot, number) = (self.relay.slot, self.relay.next);
-        self.relay.next = number + 1;
+        (self.relay.next, self.relay.held) = (number + 1, self.relay.held + 1);
         self.work += MESSAGE_COST + packed.len();
         self.store.change(Change::put(&slot, &RelayCount(self.relay.next)), Urgency::Now);
         let after = self.store.change(Change::put(&id, &Relayed { address, packed }), Urgency::Now);
@@ -187,7 +194,9 @@ impl Engine {
         sender: Option<Sender>,
         consumers: &mut impl Consumers,
     ) {
-        match address {
+        let slot = match address {
+            Address::Session(session, _) => session.slot,
+            Address::Queue(ref name, _) => Slot::of_name(name),
             Address::Routed(stream) => {
                 let from = match sender {
                     Some(Sender::Publisher(connection, _)) => Publisher::Connection(connection),
@@ -198,36 +207,42 @@ impl Engine {
                 if let Some(message) = Message::unpack(&packed) {
                     self.forward(&message, stream, from, passage, consumers);
                 }
+                return;
             }
-            Address::Session(session, terms) => {
-                let loan = match sender {
-                    Some(Sender::Queue(subscriber, loan)) => Some((subscriber, loan)),
-                    _ => None,
-                };
-                self.await_copy(ticket);
-                let handover = Handover { session, terms, packed, numbered, ticket, loan };
-                let owner = self.placement.owner(session.slot);
-                self.tell_queues(owner, QueueNote::Hand(Box::new(handover)));
-            }
-        }
+        };
+        let loan = match sender {
+            Some(Sender::Queue(subscriber, loan)) => Some((subscriber, loan)),
+            _ => None,
+        };
+        self.await_copy(ticket);
+        let handover = Handover { address, packed, numbered, ticket, loan };
+        self.tell_queues(self.placement.owner(slot), QueueNote::Hand(Box::new(handover)));
     }
 
     pub(super) fn take_handover(&mut self, from: Core, handover: Handover) {
-        let Handover { session, terms, packed, numbered, ticket, loan } = handover;
+        let Handover { address, packed, numbered, ticket, loan } = handover;
         let mut intake =
             Intake::new((from, Publisher::Broker), Some((numbered, Use::Handover)), true);
-        // MQTT-4.8.2-5: if the session has ended, the message goes to no other.
-        if let Some(found) = self.session(session) {
-            found.window.owed.extend(loan);
-            self.queues.wake(session);
-            if let Some(message) = Message::unpack(&packed) {
-                self.store_message(session, terms, &message, &mut intake);
+        match (address, Message::unpack(&packed)) {
+            // MQTT-4.8.2-5: if the session has ended, the message goes to no other.
+            (Address::Session(session, terms), message) => {
+                if let Some(found) = self.session(session) {
+                    found.window.owed.extend(loan);
+                    self.queues.wake(session);
+                    message
+                        .map(|message| self.store_message(session, terms, &message, &mut intake));
+                }
             }
+            (Address::Queue(name, death), Some(message)) => {
+                self.take_relayed(&name, &message, death, &mut intake);
+            }
+            (Address::Queue(..) | Address::Routed(_), _) => {}
         }
         self.settle_once_synced((from, ticket), true);
     }
 
     pub(super) fn confirm_relayed(&mut self, id: (Slot, Offset)) {
+        self.relay.held -= 1;
         self.store.change(Change::delete::<Relayed>(&id), Urgency::Interval);
     }
 }

@@ -11,7 +11,13 @@ use serde::{Deserialize, Serialize};
 use thiserror::Error;
 
 use super::group::{GroupRequest, GroupResult};
-use super::queue::{Number, QueueId};
+use super::queue::LoanId;
+pub use super::queue::QueueId;
+pub use super::queue::named::{
+    ConsumerNews, Consumption, Credit, Death, History, Listing, ListingChange, Listings, Pace,
+    QueueError, QueueFigures, QueueKind, QueueReply, QueueRequest, QueueResult, QueueSpec,
+    QueueTotals, TopicSubscription, Verdict,
+};
 pub use super::session::request::*;
 use super::stream::{KnownProducer, NewStream, PartitionId, Stream, StreamChange, StreamError};
 pub use super::txn::request::*;
@@ -81,7 +87,11 @@ impl Group {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Loan {
     pub(super) queue: QueueId,
-    pub(super) number: Number,
+    pub(super) channel: Channel,
+    pub(super) id: LoanId,
+    /// What it counts for against the bytes of a [`Credit`].
+    pub cost: u32,
+    pub history: History,
 }
 
 /// Who keeps a delivery until its consumer has finished with it.
@@ -110,8 +120,16 @@ pub enum Request {
     },
     /// Replies with `Unsubscribed`. What the channel has on loan stays its own to settle.
     Leave(Channel, Box<Group>),
-    /// The client has acknowledged the message or, at QoS 0, has room for more. No reply.
-    Settle(Channel, Loan),
+    /// The client has finished with the message or, at QoS 0, has room for more. No reply. A shared
+    /// subscription takes every verdict for an acknowledgement.
+    Settle(Loan, Verdict),
+    /// For the named queue of this name. Replies with `Queue`.
+    Queue(Box<(String, QueueRequest)>),
+    /// For a queue that the channel consumes. No reply, unless it asks for a drain.
+    Credit(Channel, QueueId, Credit),
+    /// The channel consumes no more. No reply. If it has a window it keeps its loans, to settle them.
+    /// Otherwise those that it has not settled have [failed](Verdict::FAILED).
+    Cancel(Channel, QueueId),
     /// Adds or replaces subscriptions; the filters are valid. The reply comes once every core knows
     /// of them and, unless the session is stored, before their first message. Until then the
     /// connection must not unsubscribe.
@@ -200,6 +218,8 @@ pub enum Reply {
     Producers(Result<Vec<KnownProducer>, StreamError>),
     Transaction(TxnReply),
     Group(Box<GroupResult>),
+    Queue(Box<QueueResult>),
+    Consumer(Channel, ConsumerNews),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -261,6 +281,35 @@ pub enum Target<'a> {
     Topic(&'a str),
     /// The name of a stream. The message has that stream's home topic.
     Stream(&'a str),
+    /// The name of a queue. The message has that as its topic, and goes nowhere else.
+    Queue(&'a str),
+}
+
+/// The order is on disk.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum TargetKind {
+    Topic,
+    Stream,
+    Queue,
+}
+
+impl<'a> Target<'a> {
+    pub fn new(kind: TargetKind, name: &'a str) -> Self {
+        match kind {
+            TargetKind::Topic => Self::Topic(name),
+            TargetKind::Stream => Self::Stream(name),
+            TargetKind::Queue => Self::Queue(name),
+        }
+    }
+
+    #[inline]
+    pub fn split(self) -> (TargetKind, &'a str) {
+        match self {
+            Self::Topic(topic) => (TargetKind::Topic, topic),
+            Self::Stream(name) => (TargetKind::Stream, name),
+            Self::Queue(name) => (TargetKind::Queue, name),
+        }
+    }
 }
 
 /// What became of a publish. Outcomes may come in another order than their publishes.
@@ -280,13 +329,15 @@ pub enum Outcome {
 pub enum Refusal {
     #[error("there is no stream of that name")]
     NoSuchStream,
-    #[error("the message is larger than a stream that collects it allows")]
+    #[error("there is no queue of that name")]
+    NoSuchQueue,
+    #[error("the message is larger than a stream or queue that would take it allows")]
     TooLarge,
     #[error("the broker's disk is full or failing")]
     DiskUnavailable,
     #[error("retained messages are at their limit")]
     RetainedFull,
-    #[error("a session or a shared subscription that would take the message is full")]
+    #[error("a queue, a session or a shared subscription that would take the message is full")]
     QueueFull,
     #[error("topics under $SYS are the broker's own")]
     Reserved,

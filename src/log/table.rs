@@ -34,6 +34,7 @@ pub enum Kind {
     LastDeleted = 16,
     Aborted = 17,
     Transaction = 18,
+    Queue = 19,
     Group = 20,
     CommittedOffset = 21,
     PendingOffset = 22,

@@ -26,6 +26,12 @@ impl Core {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Slot(u16);
 
+impl From<Slot> for u16 {
+    fn from(slot: Slot) -> Self {
+        slot.0
+    }
+}
+
 impl Slot {
     /// Holds what there is one of: the manifest and the catalogue.
     pub const FIRST: Slot = Slot(0);

@@ -8,6 +8,9 @@ use crate::time::Timestamp;
 /// Reads a message's fields out of the form that its own protocol left them in.
 pub type Describe = for<'a> fn(&Message<'a>) -> Fields<'a>;
 
+/// When a message stops being worth delivering, with as little of it read as its protocol allows.
+pub type Expiry = fn(&Delivery<'_>) -> Option<Timestamp>;
+
 /// A way to lay a message out on the wire, less its payload and what differs for each consumer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Layout {

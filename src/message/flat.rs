@@ -25,6 +25,9 @@ pub const TYPES: &str = "mq.types";
 /// Where in its stream a reader found the message.
 pub const PARTITION: &str = "mq.partition";
 pub const OFFSET: &str = "mq.offset";
+/// What a message from a queue has been through.
+pub const DELIVERY_COUNT: &str = "mq.delivery-count";
+pub const DEAD_LETTER: &str = "mq.dead-letter";
 /// What a consumer may ask for when it subscribes.
 pub const FROM: &str = "mq.from";
 pub const META: &str = "mq.meta";

@@ -14,7 +14,7 @@ mod value;
 
 use std::fmt;
 
-pub use delivery::{Delivery, Describe, Encodings, Layout};
+pub use delivery::{Delivery, Describe, Encodings, Expiry, Layout};
 pub use fields::{Fields, Header, MAX_HEADERS};
 pub use numeral::Numeral;
 pub use selector::{Selector, SelectorError};

@@ -31,6 +31,14 @@ impl<'a> Message<'a> {
         out.extend_from_slice(&payload);
     }
 
+    pub fn packed(&self) -> Vec<u8> {
+        const HEAD_LEN: usize = 64;
+        let texts = self.topic.len() + self.publisher.len() + self.native.len();
+        let mut packed = Vec::with_capacity(HEAD_LEN + texts + self.payload.len());
+        self.pack(&mut packed);
+        packed
+    }
+
     /// `None` if `packed` is not what [`pack`](Self::pack) wrote.
     pub fn unpack(packed: &'a Bytes) -> Option<Self> {
         let (head, payload) = postcard::take_from_bytes(packed).ok()?;

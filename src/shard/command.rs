@@ -6,7 +6,7 @@ use hdrhistogram::Histogram;
 
 use super::Server;
 use crate::engine::stream::{NewStream, Stream, StreamError};
-use crate::engine::{ConnectionId, Counters, Reply, Request, Token};
+use crate::engine::{ConnectionId, Counters, Listing, QueueFigures, Reply, Request, Token};
 
 /// Takes the answer to whoever asked. It must not block.
 pub type Answer<T> = Box<dyn FnOnce(T) + Send>;
@@ -17,6 +17,8 @@ pub(super) const CONTROL: ConnectionId = ConnectionId { index: u32::MAX, generat
 pub enum Command {
     Status(Answer<CoreStatus>),
     ListStreams(Answer<Vec<Arc<Stream>>>),
+    /// Those that the core owns.
+    ListQueues(Answer<Vec<(Arc<Listing>, QueueFigures)>>),
     /// A request that has exactly one reply.
     Ask(Request, Answer<Reply>),
     Stop,
@@ -67,6 +69,7 @@ impl Server {
             Command::ListStreams(answer) => {
                 answer(self.engine.catalog().streams().cloned().collect())
             }
+            Command::ListQueues(answer) => answer(self.engine.named_queues()),
             Command::Ask(request, answer) => {
                 let token = Token(self.asked.insert(answer) as u64);
                 self.engine.submit(CONTROL, [(token, request)]);

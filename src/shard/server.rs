@@ -13,9 +13,9 @@ use crate::engine::stream::record;
 use crate::engine::{ConnectionId, Engine, Event, Note, Reply};
 use crate::log::{Disk, FileResult, OpId, StorageError, Store};
 use crate::mesh::{Core, Placement};
-use crate::message::{Fields, Message, Origin};
+use crate::message::{Delivery, Fields, Message, Origin};
 use crate::protocol::{Cause, Context, Environment, Hangup, Protocol, Scratch, amqp, mqtt};
-use crate::time::{Instant, Now, earliest};
+use crate::time::{Instant, Now, Timestamp, earliest};
 
 pub struct Server {
     pub(super) engine: Engine,
@@ -35,11 +35,19 @@ pub struct Server {
 }
 
 /// The one place that knows all three mappings.
-fn describe<'a>(message: &Message<'a>) -> Fields<'a> {
+pub fn describe<'a>(message: &Message<'a>) -> Fields<'a> {
     match message.origin {
         Origin::Mqtt => mqtt::mapping::describe(message),
         Origin::Kafka => record::describe(message),
         Origin::Amqp => amqp::mapping::describe(message),
+    }
+}
+
+fn expiry(delivery: &Delivery<'_>) -> Option<Timestamp> {
+    match delivery.message.origin {
+        Origin::Mqtt => mqtt::mapping::expires_at(delivery),
+        Origin::Kafka => delivery.expires_at(),
+        Origin::Amqp => amqp::mapping::expires_at(delivery),
     }
 }
 
@@ -59,7 +67,7 @@ impl Server {
         );
         Ok(Self {
             system: System::new(placement.here(), settings.sys_interval, now.instant),
-            engine: Engine::new(store, placement, (limits, sync), describe, now)?,
+            engine: Engine::new(store, placement, (limits, sync), (describe, expiry), now)?,
             connections: Connections::new(environment, now),
             scratch: Scratch::default(),
             turn: 0,

@@ -2,15 +2,18 @@
 //!
 //! `TERCET_REMAKE_FIXTURE=1 cargo test --test simulator fixture` makes it anew.
 
+use std::num::NonZeroU32;
 use std::path::Path;
 use std::time::Duration;
 use std::{env, fs, iter};
 
 use tempfile::TempDir;
+use tercet::WhenFull;
 use tercet::unstable::buffer::round_to_block;
 use tercet::unstable::codec::mqtt::{
     Ack, Connect, Packet, PacketId, Properties, Publish, Qos, ReasonCode, Version, Will,
 };
+use tercet::unstable::engine::{Death, History, QueueKind, QueueSpec, TopicSubscription};
 use tercet::unstable::log::{
     Directory, FileName, Image, Kind, LaneReader, LogHead, Manifest, Segment,
 };
@@ -74,6 +77,50 @@ fn leave_groups(world: &mut World) {
     Managed::new("managed", "member", &["orders"]).heartbeat(world).unwrap();
 }
 
+fn queue_spec() -> QueueSpec {
+    QueueSpec {
+        filters: vec!["tasks/#".into()],
+        max_bytes: Some(1 << 20),
+        when_full: Some(WhenFull::Refuse),
+        max_age: Some(Duration::from_secs(99 * 365 * 24 * 60 * 60)),
+        ack_timeout: Some(Duration::from_secs(60)),
+        delivery_limit: NonZeroU32::new(5),
+        dead_letter: Some("failed".into()),
+        ..QueueSpec::default()
+    }
+}
+
+fn subscription_spec() -> QueueSpec {
+    let (selector, not_from) = (Some("size > 1".into()), Some("client".into()));
+    let subscription = TopicSubscription { is_durable: true, is_shared: true, selector, not_from };
+    let (kind, filters) = (QueueKind::Subscription(subscription), vec!["news".into()]);
+    QueueSpec { kind, filters, ..QueueSpec::default() }
+}
+
+/// A queue with every setting and a message that has failed once, its dead letter, and a subscription.
+fn leave_queues(world: &mut World) {
+    world.create_queue("tasks", queue_spec());
+    world.create_queue("client/news", subscription_spec());
+    let mut worker = Mqtt::on(world, 0, "worker");
+    for payload in [b"bad", b"new"] {
+        let qos = Qos::AtLeastOnce;
+        worker.hand_over(world, Publish { qos, topic: "tasks/1", payload, ..Publish::default() });
+    }
+    worker.subscribe(world, "$queue/tasks", Qos::AtLeastOnce);
+    let id = worker.message(world).packet_id.unwrap();
+    worker.send(world, Packet::PubAck(Ack::new(id, ReasonCode::UnspecifiedError)));
+    worker.message(world);
+    worker.vanish(world);
+}
+
+fn assert_queues_resume(world: &mut World) {
+    assert_eq!(world.describe_queue("tasks").0.spec, queue_spec());
+    assert_eq!(world.describe_queue("client/news").0.spec, subscription_spec());
+    assert_eq!(world.peek("tasks"), [(b"new".into(), History { deliveries: 1, death: None })]);
+    let rejected = History { deliveries: 0, death: Some(Death::Rejected) };
+    assert_eq!(world.peek("failed"), [(b"bad".into(), rejected)]);
+}
+
 fn assert_groups_resume(world: &mut World) {
     assert_eq!(world.describe_classic("classic").members[0].member_assignment, "share");
     assert_eq!(world.fetch_offset("classic", ORDERS, false), Ok(1));
@@ -131,6 +178,7 @@ fn make(root: &Path) {
     journaled[1..].chunks(1).for_each(|record| world.append(JOURNALED, record).unwrap());
     world.produce(ORDERS, fixture::order_batch(1)).unwrap();
     leave_transactions(&mut world);
+    leave_queues(&mut world);
     leave_sessions(&mut world);
     world.run_for(Duration::from_millis(100));
     world.stop();
@@ -181,7 +229,8 @@ fn every_kind() -> impl Iterator<Item = Kind> {
         Kind::SlotMark => Some(Kind::LastDeleted),
         Kind::LastDeleted => Some(Kind::Aborted),
         Kind::Aborted => Some(Kind::Transaction),
-        Kind::Transaction => Some(Kind::Group),
+        Kind::Transaction => Some(Kind::Queue),
+        Kind::Queue => Some(Kind::Group),
         Kind::Group => Some(Kind::CommittedOffset),
         Kind::CommittedOffset => Some(Kind::PendingOffset),
         Kind::PendingOffset => Some(Kind::ClassicMember),
@@ -216,6 +265,7 @@ fn assert_complete_and_readable(root: &Path) {
     subscriber.subscribe(world, "#", Qos::AtLeastOnce);
     assert_eq!(subscriber.message(world), RETAINED);
     assert_sessions_resume(world);
+    assert_queues_resume(world);
     assert_transactions_resume(world);
     assert_groups_resume(world);
 

@@ -7,6 +7,7 @@ mod fixture;
 mod groups;
 mod history;
 mod mqtt;
+mod queues;
 mod run;
 mod script;
 mod seeds;

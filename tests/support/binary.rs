@@ -56,6 +56,20 @@ impl Process {
         }
     }
 
+    /// A `tercet` command that calls this broker's HTTP API.
+    pub fn command(&self, arguments: &str) -> Command {
+        let mut command = tercet();
+        command.args(arguments.split(' ')).arg(format!("--http={}", self.addresses["http"]));
+        command
+    }
+
+    /// What such a command prints, or else its complaint.
+    pub fn run(&self, arguments: &str) -> Result<String, String> {
+        let output = self.command(arguments).output().unwrap();
+        let [out, error] = [output.stdout, output.stderr].map(|it| String::from_utf8(it).unwrap());
+        if output.status.success() { Ok(out) } else { Err(error) }
+    }
+
     /// Returns the status and the log.
     pub fn end(mut self, signal: Signal) -> (Option<i32>, String) {
         kill_process(Pid::from_child(&self.child), signal).unwrap();

@@ -3,7 +3,9 @@
 //! The table is where entries live. A chunk is unpacked when it is touched and packed again with the
 //! next commit, so only chunks that hold a message in memory stay here.
 
-use std::collections::{BTreeSet, VecDeque};
+use std::cmp::Ordering;
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::ops::Range;
 
 use super::QueueId;
 use super::chunk::{Body, CHUNK_LEN, Entry, StoredChunk};
@@ -15,6 +17,10 @@ use crate::log::{Change, Store, Table, Urgency};
 pub struct Number(u64);
 
 impl Number {
+    pub fn following(self) -> Self {
+        Self(self.0 + 1)
+    }
+
     fn chunk(self) -> u64 {
         self.0 / CHUNK_LEN
     }
@@ -70,15 +76,45 @@ impl Size {
     }
 }
 
+/// Runs of chunks past the cursor that are gone, by where each begins. An old message that stays
+/// must not make every search walk all that has passed through the queue since.
+#[derive(Debug, Default)]
+struct Holes(BTreeMap<u64, u64>);
+
+impl Holes {
+    /// The first chunk from this one on that is in no hole.
+    fn skip(&self, chunk: u64) -> u64 {
+        self.0.range(..=chunk).next_back().map_or(chunk, |(_, end)| chunk.max(*end))
+    }
+
+    fn add(&mut self, chunks: Range<u64>) {
+        if !chunks.is_empty() && self.skip(chunks.start) == chunks.start {
+            let end = self.0.remove(&chunks.end).unwrap_or(chunks.end);
+            let before = self.0.range(..chunks.start).next_back();
+            let joined = before.filter(|(_, end)| **end == chunks.start);
+            self.0.insert(joined.map_or(chunks.start, |(start, _)| *start), end);
+        }
+    }
+
+    fn forget_before(&mut self, chunk: u64) {
+        while self.0.first_key_value().is_some_and(|(_, end)| *end <= chunk) {
+            self.0.pop_first();
+        }
+    }
+}
+
 #[derive(Debug)]
 pub struct Backlog {
     id: QueueId,
     unpacked: VecDeque<Chunk>,
     touched: Vec<u64>,
     next: Number,
-    /// Every entry from here on is waiting. Of the earlier ones, only those that came back are.
+    /// Every entry from here on is waiting, unless it was taken ahead of its turn. Of the earlier
+    /// ones, only those that came back are.
     cursor: Number,
     returned: BTreeSet<Number>,
+    taken_ahead: BTreeSet<Number>,
+    holes: Holes,
     pub all: Size,
     pub waiting: Size,
 }
@@ -92,6 +128,8 @@ impl Backlog {
             next: Number(0),
             cursor: Number(0),
             returned: BTreeSet::new(),
+            taken_ahead: BTreeSet::new(),
+            holes: Holes::default(),
             all: Size::default(),
             waiting: Size::default(),
         }
@@ -100,6 +138,9 @@ impl Backlog {
     /// Counts the entries of a stored chunk, and gives them back with their numbers. Chunks must
     /// come in order. An entry with a tag is taken.
     pub fn restore(&mut self, chunk: u64, stored: StoredChunk) -> Vec<(Number, Entry)> {
+        if self.waiting.messages > 0 {
+            self.holes.add(self.next.0.div_ceil(CHUNK_LEN)..chunk);
+        }
         let numbered = (chunk * CHUNK_LEN..).map(Number).zip(stored.entries());
         let mut entries: Vec<_> =
             numbered.filter_map(|(number, entry)| Some((number, entry?))).collect();
@@ -146,39 +187,86 @@ impl Backlog {
         chunk.entries.push(Some(entry));
     }
 
+    /// The number that the next entry gets.
+    pub fn end(&self) -> Number {
+        self.next
+    }
+
     /// The oldest entry that is waiting.
     pub fn first(&mut self, table: &Table) -> Option<Number> {
         if let Some(number) = self.returned.first() {
             return Some(*number);
+        } else if self.waiting.messages == 0 {
+            return None;
         }
-        while self.waiting.messages > 0 {
-            let cursor = self.cursor;
-            assert!(cursor < self.next, "a waiting entry is in some chunk");
-            let rest = self.chunk(cursor.chunk(), table).entries.iter().skip(cursor.index());
-            if let Some(skipped) = rest.map(Option::is_some).position(|is_there| is_there) {
-                self.cursor.0 += skipped as u64;
-                return Some(self.cursor);
-            }
-            self.cursor = Number((cursor.chunk() + 1) * CHUNK_LEN);
+        self.cursor = self.seek(self.cursor, table).expect("a waiting entry is in some chunk");
+        while self.taken_ahead.first().is_some_and(|taken| *taken < self.cursor) {
+            self.taken_ahead.pop_first();
         }
-        None
+        self.holes.forget_before(self.cursor.chunk());
+        Some(self.cursor)
     }
 
-    /// Takes the oldest entry that is waiting. It stays until it is removed or put back.
+    /// The oldest of those that wait, and are not before `from`.
+    pub fn first_from(&mut self, from: Number, table: &Table) -> Option<Number> {
+        if from <= self.cursor && self.returned.is_empty() {
+            return self.first(table);
+        }
+        let returned = self.returned.range(from..).next().copied();
+        returned.or_else(|| self.seek(from.max(self.cursor), table))
+    }
+
+    /// `from` is not before the cursor.
+    fn seek(&mut self, mut from: Number, table: &Table) -> Option<Number> {
+        loop {
+            from = from.max(Number(self.holes.skip(from.chunk()) * CHUNK_LEN));
+            if from >= self.next {
+                return None;
+            }
+            let rest = self.chunk(from.chunk(), table).entries.iter().skip(from.index());
+            from = match rest.map(Option::is_some).position(|is_there| is_there) {
+                Some(skipped) => match Number(from.0 + skipped as u64) {
+                    found if self.taken_ahead.contains(&found) => found.following(),
+                    found => return Some(found),
+                },
+                None => Number((from.chunk() + 1) * CHUNK_LEN),
+            };
+        }
+    }
+
+    pub fn has(&mut self, number: Number, table: &Table) -> bool {
+        self.chunk(number.chunk(), table).entries.get(number.index()).is_some_and(Option::is_some)
+    }
+
+    pub fn is_waiting(&mut self, number: Number, table: &Table) -> bool {
+        match number < self.cursor {
+            true => self.returned.contains(&number),
+            false => !self.taken_ahead.contains(&number) && self.has(number, table),
+        }
+    }
+
+    /// Takes the oldest entry that is waiting.
     pub fn take(&mut self, table: &Table) -> Option<Number> {
-        let number = self.first(table)?;
-        if self.returned.pop_first().is_none() {
-            self.cursor.0 += 1;
+        self.first(table).inspect(|number| self.take_at(*number, table))
+    }
+
+    /// Takes an entry that is waiting. It stays until it is removed or put back.
+    pub fn take_at(&mut self, number: Number, table: &Table) {
+        match number.cmp(&self.cursor) {
+            Ordering::Less => drop(self.returned.remove(&number)),
+            Ordering::Equal => self.cursor = number.following(),
+            Ordering::Greater => drop(self.taken_ahead.insert(number)),
         }
         let cost = self.get(number, table).cost();
         self.waiting.subtract(cost);
-        Some(number)
     }
 
     pub fn put_back(&mut self, number: Number, table: &Table) {
         let cost = self.get(number, table).cost();
         self.waiting.add(cost);
-        self.returned.insert(number);
+        if !self.taken_ahead.remove(&number) {
+            self.returned.insert(number);
+        }
     }
 
     pub fn get(&mut self, number: Number, table: &Table) -> &Entry {
@@ -208,6 +296,7 @@ impl Backlog {
         let entry = chunk.entries[number.index()].take().expect("the entry is there");
         chunk.is_changed |= entry.is_stored();
         self.all.subtract(entry.cost());
+        self.taken_ahead.remove(&number);
         entry.place().into_iter().for_each(|place| spool.release(place, entry.len as usize));
     }
 
@@ -236,6 +325,11 @@ impl Backlog {
                 };
                 store.change(change, Urgency::Interval);
                 chunk.reanchor(self.id, spool);
+            }
+            if (self.cursor.chunk() + 1..self.next.chunk()).contains(&number)
+                && chunk.entries.iter().all(Option::is_none)
+            {
+                self.holes.add(number..number + 1);
             }
             if chunk.entries.iter().flatten().all(Entry::is_stored) {
                 self.unpacked.remove(index);

@@ -8,10 +8,11 @@ use smallvec::SmallVec;
 
 use super::QueueId;
 use crate::engine::spool::Place;
-use crate::engine::{Grant, Tag};
+use crate::engine::{Grant, History, Tag};
 use crate::log::{Kind, Stored};
 use crate::mesh::Slot;
 use crate::message::Qos;
+use crate::time::Timestamp;
 
 /// A chunk is written whole whenever one of its entries changes, so it is short.
 pub(super) const CHUNK_LEN: u64 = 64;
@@ -40,6 +41,11 @@ impl Terms {
         }
     }
 
+    /// For a queue whose members each have a grant of their own.
+    pub fn at(qos: Qos) -> Self {
+        Self { qos, ..Self::default() }
+    }
+
     pub fn grants(&self) -> SmallVec<[Grant; 2]> {
         let Self { qos, retain_as_published, meta, .. } = *self;
         let grant = Grant { qos, retain_as_published, meta, ..Grant::default() };
@@ -65,6 +71,9 @@ pub struct Entry {
     pub terms: Terms,
     /// What a session's client knows it by, from just before it is first sent.
     pub tag: Option<Tag>,
+    /// When it came in, and what it has been through. Only a named queue keeps either.
+    pub since: Timestamp,
+    pub history: History,
 }
 
 impl Entry {
@@ -92,20 +101,20 @@ pub fn cost_of(packed_len: usize) -> usize {
 enum Run {
     /// So many entries are gone.
     Gap(u8),
-    /// An entry with no tag, in the spool and on the terms of the one before, so many offsets on.
-    Like {
-        step: i64,
-        len: u32,
-    },
+    /// An entry with no tag, and with the spool, terms and history of the one before. It is so many
+    /// offsets on, and so many milliseconds later.
+    Like { step: i64, later: i64, len: u32 },
     Whole {
         place: Option<Place>,
         len: u32,
         terms: Terms,
         tag: Option<Tag>,
+        since: Timestamp,
+        history: History,
     },
 }
 
-/// Most entries take four bytes here.
+/// Most entries take five bytes here.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct StoredChunk(Vec<Run>);
 
@@ -128,14 +137,25 @@ impl StoredChunk {
                 continue;
             };
             runs.extend((gap > 0).then(|| Run::Gap(std::mem::take(&mut gap))));
-            let Entry { len, tag, .. } = *entry;
-            let alike = before.filter(|before| tag.is_none() && before.terms == entry.terms);
-            runs.push(match (alike.and_then(Entry::place), entry.place()) {
-                (Some(from), Some(to)) if from.spool == to.spool => {
-                    Run::Like { step: to.offset.0 - from.offset.0, len }
-                }
-                (_, place) => Run::Whole { place, len, terms: entry.terms.clone(), tag },
+            let Entry { len, tag, since, history, .. } = *entry;
+            let alike = before.filter(|before| {
+                tag.is_none() && before.history == history && before.terms == entry.terms
             });
+            runs.push(
+                match (
+                    alike.and_then(|before| Some((before.place()?, before.since))),
+                    entry.place(),
+                ) {
+                    (Some((from, earlier)), Some(to)) if from.spool == to.spool => Run::Like {
+                        step: to.offset.0 - from.offset.0,
+                        later: since.0.wrapping_sub(earlier.0),
+                        len,
+                    },
+                    (_, place) => {
+                        Run::Whole { place, len, terms: entry.terms.clone(), tag, since, history }
+                    }
+                },
+            );
             before = Some(entry);
         }
         (!runs.is_empty()).then_some(Self(runs))
@@ -146,15 +166,23 @@ impl StoredChunk {
         for run in self.0 {
             match run {
                 Run::Gap(count) => entries.resize(entries.len() + usize::from(count), None),
-                Run::Whole { place, len, terms, tag } => {
+                Run::Whole { place, len, terms, tag, since, history } => {
                     let body = place.map_or(Body::Received, Body::Spooled);
-                    entries.push(Some(Entry { body, len, terms, tag }));
+                    entries.push(Some(Entry { body, len, terms, tag, since, history }));
                 }
-                Run::Like { step, len } => {
+                Run::Like { step, later, len } => {
                     let entry = entries.iter().rev().flatten().next().and_then(|before| {
                         let place = before.place()?;
                         let body = Body::Spooled(Place { offset: place.offset + step, ..place });
-                        Some(Entry { body, len, terms: before.terms.clone(), tag: None })
+                        let since = Timestamp(before.since.0.wrapping_add(later));
+                        Some(Entry {
+                            body,
+                            len,
+                            tag: None,
+                            since,
+                            terms: before.terms.clone(),
+                            ..*before
+                        })
                     });
                     entries.push(entry);
                 }
@@ -185,6 +213,8 @@ mod tests {
             len: random.u32(..),
             terms: Terms::new(&[grant], Qos::AtLeastOnce),
             tag,
+            since: Timestamp(random.i64(..)),
+            history: History { deliveries: random.u32(..9) / 7, death: None },
         })
     }
 

@@ -3,15 +3,17 @@
 use bytes::Bytes;
 
 use super::chunk::cost_of;
-use super::{Body, ENTRY_WORK, Entry, Outlet, QueueId, Terms};
-use crate::config::WhenFull;
+use super::named::ListingChange;
+use super::{Body, ENTRY_WORK, Entry, Outlet, Queue, QueueId, Terms};
+use crate::config::{Limits, WhenFull};
 use crate::engine::forwarding::{Numbered, Use};
 use crate::engine::pressure::Publisher;
 use crate::engine::routing::Recipient;
 use crate::engine::spool::Place;
-use crate::engine::{Consumers, Engine, Grant, Note};
-use crate::mesh::Core;
+use crate::engine::{Consumers, Death, Engine, Grant, History, Note};
+use crate::mesh::{Core, Slot};
 use crate::message::{Delivery, Message, Qos};
+use crate::time::Timestamp;
 
 /// A buffer that one message has grown past this is not kept.
 const LARGEST_KEPT: usize = 1 << 20;
@@ -25,6 +27,8 @@ pub(in crate::engine) struct Intake {
     pub is_live: bool,
     /// Some queue has it on disk, or will with the next commit.
     pub is_stored: bool,
+    /// Set if it is a dead letter.
+    pub death: Option<Death>,
     is_marked: bool,
     /// Where the first queue put it.
     spooled: Option<Place>,
@@ -39,9 +43,23 @@ impl Intake {
             numbered,
             is_live,
             is_stored: false,
+            death: None,
             is_marked: false,
             spooled: None,
             in_memory: None,
+        }
+    }
+}
+
+impl Queue {
+    /// The bytes that it may hold, and what happens past that.
+    pub(super) fn quota(&self, limits: &Limits) -> (usize, WhenFull) {
+        match &self.outlet {
+            Outlet::Named(named) => {
+                let spec = &named.listing.spec;
+                (spec.max_bytes().try_into().unwrap_or(usize::MAX), spec.when_full())
+            }
+            _ => (limits.queue, limits.when_full),
         }
     }
 }
@@ -73,8 +91,7 @@ impl Engine {
             Some(Outlet::Shared(shared)) => {
                 let has_members = shared.has_members();
                 // Each member's own grant is applied as it is dealt the message.
-                let terms =
-                    Terms::new(&[Grant { qos: message.qos, ..Grant::default() }], message.qos);
+                let terms = Terms::at(message.qos);
                 if has_members {
                     self.queues.wake(id);
                 }
@@ -86,6 +103,9 @@ impl Engine {
                             && self.keep_in_memory(id, terms, message, intake)
                     }
                 }
+            }
+            Some(Outlet::Named(named)) => {
+                named.wants(delivery) && self.enqueue(id, message, must_store, intake)
             }
             Some(Outlet::Closed) | None => false,
         }
@@ -107,29 +127,26 @@ impl Engine {
             self.work += self.queues.packed.len();
         }
         let len = self.queues.packed.len();
-        if self.is_repeat(id, intake) || !self.make_room(id, len, terms.qos, intake.from) {
+        if self.is_repeat(id.slot, intake) || !self.make_room(id, len, terms.qos, intake.from) {
             return false;
         }
         let place = (intake.spooled.inspect(|place| self.spool.count_user(*place, len, false)))
             .unwrap_or_else(|| self.spool.append(&mut self.store, &self.queues.packed));
         intake.spooled = Some(place);
         self.queues.unflushed += ENTRY_WORK;
-        self.push_entry(
-            id,
-            Entry { body: Body::Spooled(place), len: len as u32, terms, tag: None },
-        );
+        self.push_entry(id, (Body::Spooled(place), len), terms, intake.death);
         true
     }
 
-    fn is_repeat(&mut self, id: QueueId, intake: &mut Intake) -> bool {
+    pub(super) fn is_repeat(&mut self, slot: Slot, intake: &mut Intake) -> bool {
         let Some((numbered, using)) = intake.numbered else { return false };
         if !std::mem::replace(&mut intake.is_marked, true) {
             self.marks.begin_message();
         }
-        !self.marks.admit(id.slot, using, numbered)
+        !self.marks.admit(slot, using, numbered)
     }
 
-    fn keep_in_memory(
+    pub(super) fn keep_in_memory(
         &mut self,
         id: QueueId,
         terms: Terms,
@@ -137,29 +154,39 @@ impl Engine {
         intake: &mut Intake,
     ) -> bool {
         // The queue may be on disk by the time that a crash brings the message again.
-        if message.qos > Qos::AtMostOnce && self.is_repeat(id, intake) {
+        if message.qos > Qos::AtMostOnce && self.is_repeat(id.slot, intake) {
             return false;
         }
         let packed = intake.in_memory.get_or_insert_with(|| {
-            let mut packed = Vec::with_capacity(
-                cost_of(message.topic.len() + message.publisher.len() + message.native.len())
-                    + message.payload.len(),
-            );
-            message.pack(&mut packed);
+            let packed = message.packed();
             self.work += packed.len();
             packed.into()
         });
         let has_room = self.make_room(id, packed.len(), terms.qos, intake.from);
         if has_room {
-            let (len, body) = (packed.len() as u32, Body::InMemory(packed.clone()));
-            self.push_entry(id, Entry { body, len, terms, tag: None });
+            let body = (Body::InMemory(packed.clone()), packed.len());
+            self.push_entry(id, body, terms, intake.death);
         }
         has_room
     }
 
-    fn push_entry(&mut self, id: QueueId, entry: Entry) {
+    fn push_entry(
+        &mut self,
+        id: QueueId,
+        (body, len): (Body, usize),
+        terms: Terms,
+        death: Option<Death>,
+    ) {
         self.work += ENTRY_WORK;
         self.queues.messages += 1;
+        let (mut since, history) = (Timestamp::default(), History { deliveries: 0, death });
+        if let Some(named) = self.named(id) {
+            named.totals.received += 1;
+            named.stir();
+            since = self.now.wall;
+            self.queues.wake(id);
+        }
+        let entry = Entry { body, len: len as u32, terms, tag: None, since, history };
         self.queues.backlog(id).push(entry, self.store.table());
         self.refuse_if_full(id);
     }
@@ -179,14 +206,27 @@ impl Engine {
     fn make_room(&mut self, id: QueueId, len: usize, qos: Qos, from: (Core, Publisher)) -> bool {
         let is_too_slow = self.awaited_bytes(id) >= self.limits.subscriber_queue
             && !self.stall(Recipient::Queue(id), from);
-        let fitting = self.limits.queue.saturating_sub(cost_of(len));
+        let queue = self.queues.touch(id);
+        let ((limit, when_full), is_named) =
+            (queue.quota(&self.limits), matches!(queue.outlet, Outlet::Named(_)));
+        let fitting = limit.saturating_sub(cost_of(len));
         let is_full = |engine: &mut Self| engine.queues.backlog(id).all.bytes > fitting;
-        if qos == Qos::AtMostOnce && (is_too_slow || is_full(self)) {
-            self.counters.dropped += 1;
-            return false;
-        }
+        let when_full = match when_full {
+            _ if !is_named && qos == Qos::AtMostOnce && (is_too_slow || is_full(self)) => {
+                self.counters.dropped += 1;
+                return false;
+            }
+            // Nobody could be told of the refusal.
+            WhenFull::Refuse if qos == Qos::AtMostOnce => WhenFull::DropNewest,
+            // It would cost all the others, and still not fit.
+            WhenFull::DropOldest if is_named && cost_of(len) > limit => {
+                self.count_overflow(id, "new");
+                return false;
+            }
+            when_full => when_full,
+        };
         while is_full(self) {
-            match self.limits.when_full {
+            match when_full {
                 // What was admitted before the refusal was heard of may overshoot.
                 WhenFull::Refuse => break,
                 WhenFull::DropNewest => {
@@ -211,6 +251,9 @@ impl Engine {
         self.counters.dropped += 1;
         self.counters.overflowed += 1;
         let queue = self.queues.touch(id);
+        if let Outlet::Named(named) = &mut queue.outlet {
+            named.totals.dropped += 1;
+        }
         if !std::mem::replace(&mut queue.is_overflowing, true) {
             report_full(&queue.outlet, &format!("{which} messages are dropped"));
         }
@@ -218,32 +261,40 @@ impl Engine {
 
     /// Has every core refuse what the queue would have to take, if it is full and set to refuse.
     pub(in crate::engine) fn refuse_if_full(&mut self, id: QueueId) {
-        if self.limits.when_full != WhenFull::Refuse {
-            return;
-        }
         let queue = self.queues.touch(id);
-        if queue.backlog.all.bytes < self.limits.queue || !queue.refused.is_empty() {
+        let (limit, when_full) = queue.quota(&self.limits);
+        if when_full != WhenFull::Refuse
+            || queue.backlog.all.bytes < limit
+            || queue.refused.is_some()
+        {
             return;
         }
         let filters: Box<[Box<str>]> = match &queue.outlet {
             Outlet::Session(_) => self.stored_filters(id).collect(),
             Outlet::Shared(shared) => [shared.group.filter[..].into()].into(),
+            Outlet::Named(named) => {
+                named.listing.spec.filters.iter().map(|f| f[..].into()).collect()
+            }
             Outlet::Closed => return,
         };
-        self.announce_refusals(&filters, true);
+        self.announce_refusals(id, &filters, true);
         let queue = self.queues.touch(id);
-        if !filters.is_empty() {
+        if !filters.is_empty() || matches!(queue.outlet, Outlet::Named(_)) {
             report_full(&queue.outlet, "publishes to it are refused");
         }
-        queue.refused = filters;
+        queue.refused = Some(filters);
     }
 
     pub(in crate::engine) fn stop_refusing(&mut self, id: QueueId) {
-        let filters = std::mem::take(&mut self.queues.touch(id).refused);
-        self.announce_refusals(&filters, false);
+        if let Some(filters) = self.queues.touch(id).refused.take() {
+            self.announce_refusals(id, &filters, false);
+        }
     }
 
-    fn announce_refusals(&mut self, filters: &[Box<str>], is_refused: bool) {
+    fn announce_refusals(&mut self, id: QueueId, filters: &[Box<str>], is_refused: bool) {
+        if self.named(id).is_some() {
+            self.change_listings(ListingChange::Refusing(id, is_refused));
+        }
         for filter in filters {
             self.routes.count_refusal(filter, is_refused);
             self.tell_others(|| Note::Refusing { filter: filter.clone(), is_refused });
@@ -259,6 +310,9 @@ fn report_full(outlet: &Outlet, consequence: &str) {
         Outlet::Shared(shared) => {
             let (group, filter) = (&shared.group.name, &shared.group.filter);
             tracing::warn!(?group, ?filter, "a shared subscription is full: {consequence}");
+        }
+        Outlet::Named(named) => {
+            tracing::warn!(queue = ?named.listing.name, "a queue is full: {consequence}");
         }
         Outlet::Closed => {}
     }

@@ -1,24 +1,25 @@
-//! Shared subscriptions as the core of a member sees them: what its connections have joined, and the
-//! messages that come for them.
+//! Queues as the core of a member sees them: what its connections have joined, and the messages that
+//! come for them.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::shared::Joining;
-use super::{Lent, QueueId, QueueNote};
+use super::{Lent, QueueId, QueueNote, Word};
 use crate::engine::deferred::Deferred;
 use crate::engine::routing::{Quota, Subscriber};
 use crate::engine::session::Feed;
 use crate::engine::{
-    Caller, Channel, ConnectionId, Consumers, Custody, Engine, Grant, Group, Loan, Reply,
+    Caller, Channel, ConnectionId, Consumers, Custody, Engine, Grant, Group, Loan, QueueRequest,
+    Reply, Verdict,
 };
-use crate::mesh::CoreSet;
+use crate::mesh::{CoreSet, Slot};
 
 #[derive(Debug, Default)]
 struct Joined {
     /// Of a connection without a stored session, which would have them instead.
     groups: BTreeSet<(Channel, Group)>,
     quota: Quota,
-    /// The cores that may have lent it something.
+    /// The cores that may have lent it something, or made a queue for it.
     lenders: CoreSet,
 }
 
@@ -130,16 +131,37 @@ impl Engine {
             return;
         }
         if !self.deliver_packed(subscriber, &[grant], &packed, Custody::Loan(loan), consumers) {
-            self.settle(subscriber, loan);
+            self.settle(subscriber.connection, loan, Verdict::UNFIT);
         }
     }
 
-    pub(in crate::engine) fn settle(&mut self, subscriber: Subscriber, loan: Loan) {
-        let Loan { queue, number } = loan;
-        let borrower = (self.placement.here(), subscriber);
-        self.tell_queues(
-            self.placement.owner(queue.slot),
-            QueueNote::Settle { queue, number, borrower },
-        );
+    pub(in crate::engine) fn settle(
+        &mut self,
+        connection: ConnectionId,
+        loan: Loan,
+        verdict: Verdict,
+    ) {
+        let Loan { queue, channel, id, .. } = loan;
+        self.tell_as_member(queue, Subscriber { connection, channel }, Word::Settle(id, verdict));
+    }
+
+    pub(in crate::engine) fn tell_as_member(
+        &mut self,
+        queue: QueueId,
+        member: Subscriber,
+        word: Word,
+    ) {
+        self.tell_queues(self.placement.owner(queue.slot), QueueNote::Member(queue, member, word));
+    }
+
+    /// It goes the way of the connection's settlements, and so keeps its place among them.
+    pub(in crate::engine) fn ask_queue(
+        &mut self,
+        caller: Caller,
+        asked: Box<(String, QueueRequest)>,
+    ) {
+        let owner = self.placement.owner(Slot::of_name(&asked.0));
+        self.queues.memberships.0.entry(caller.connection).or_default().lenders.set(owner, true);
+        self.tell_queues(owner, QueueNote::Ask(caller.connection, caller.token, asked));
     }
 }

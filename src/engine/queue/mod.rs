@@ -1,7 +1,7 @@
 //! Queues: each keeps its messages, in order, until a consumer has finished with them.
 //!
 //! A queue is a [`Backlog`] and an outlet. That of a stored session leads to its one client, and
-//! that of a shared subscription to whichever member has room, on any core.
+//! that of a shared subscription or a [`named`] queue to whichever member has room, on any core.
 //!
 //! Whatever a turn does to queues is in the next commit that starts, together with every other
 //! change to the table that the turn makes.
@@ -10,12 +10,15 @@ mod backlog;
 mod chunk;
 mod intake;
 mod lending;
+mod members;
 mod membership;
+pub(super) mod named;
 mod note;
 mod restore;
 mod shared;
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
+use std::fmt;
 use std::sync::Arc;
 
 pub use backlog::{Backlog, Number};
@@ -24,23 +27,32 @@ pub use chunk::{Body, ChunkId, Entry, Terms};
 use foldhash::fast::FixedState;
 use hashbrown::HashMap;
 pub(super) use intake::Intake;
-pub use lending::{Borrower, Lent};
-pub use note::QueueNote;
+pub use lending::Lent;
+pub use members::{Borrower, LoanId};
+pub use note::{QueueNote, Word};
 pub(super) use restore::last_places;
 use serde::{Deserialize, Serialize};
 pub use shared::Joining;
+use smallvec::SmallVec;
 
-use super::routing::Recipient;
+use super::routing::{Recipient, Subscriber};
 use super::session::Session;
 use super::spool::{Page, Reader};
-use super::{Consumers, Engine};
-use crate::mesh::Slot;
+use super::{Channel, ConnectionId, Consumers, Engine};
+use crate::mesh::{Core, Slot};
 
 /// The work that all the queues of a core may do in one turn, and that one may do before the next.
 const TURN_BUDGET: usize = 2 << 20;
 const STEP_BUDGET: usize = 128 << 10;
 /// What handling one entry counts for in those, and what it holds in memory until a commit.
 pub(super) const ENTRY_WORK: usize = 128;
+
+/// The batches that one queue holds during a step, for consumers at different places in it.
+const MOST_PAGES: usize = 16;
+const FIRST_BORROWER: Borrower = (
+    Core(0),
+    Subscriber { connection: ConnectionId { index: 0, generation: 0 }, channel: Channel(0) },
+);
 
 /// Names a queue for good. It holds the generation that made it, so none is ever used twice.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -54,10 +66,17 @@ impl QueueId {
     pub const FIRST: Self = Self { slot: Slot::FIRST, generation: 0, serial: 0 };
 }
 
+impl fmt::Display for QueueId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}-{}-{}", u16::from(self.slot), self.generation, self.serial)
+    }
+}
+
 #[derive(Debug)]
 pub(super) enum Outlet {
     Session(Box<Session>),
     Shared(Box<shared::Shared>),
+    Named(Box<named::Named>),
     /// It is deleted, and its entries go a few at a time.
     Closed,
 }
@@ -66,8 +85,8 @@ pub(super) enum Outlet {
 pub(super) struct Queue {
     pub backlog: Backlog,
     pub outlet: Outlet,
-    /// The batch that it last read. It is let go at the end of a step, since it may hold much more.
-    page: Option<Arc<Page>>,
+    /// The batches that it last read. They are let go at the end of a step, since each may hold much more.
+    pages: SmallVec<[Arc<Page>; 1]>,
     is_page_awaited: bool,
     is_ready: bool,
     is_touched: bool,
@@ -75,8 +94,8 @@ pub(super) struct Queue {
     is_overflowing: bool,
     /// Its consumers were found too slow, and have not emptied it since.
     pub is_lagging: bool,
-    /// The filters whose publishes every core refuses, while it is full.
-    refused: Box<[Box<str>]>,
+    /// While it is full and refuses: the filters whose publishes every core refuses.
+    refused: Option<Box<[Box<str>]>>,
 }
 
 impl Queue {
@@ -84,14 +103,19 @@ impl Queue {
         Self {
             backlog: Backlog::new(id),
             outlet,
-            page: None,
+            pages: SmallVec::new(),
             is_page_awaited: false,
             is_ready: false,
             is_touched: false,
             is_overflowing: false,
             is_lagging: false,
-            refused: Box::default(),
+            refused: None,
         }
+    }
+
+    fn keep_page(&mut self, page: Arc<Page>) {
+        self.pages.truncate(MOST_PAGES - 1);
+        self.pages.insert(0, page);
     }
 }
 
@@ -108,6 +132,9 @@ pub(super) struct Queues {
     pub messages: usize,
     packed: Vec<u8>,
     shared: shared::Directory,
+    register: named::Register,
+    /// The shared subscriptions and named queues of this core that each consumer belongs to.
+    by_member: BTreeSet<(Borrower, QueueId)>,
     memberships: membership::Memberships,
     notes: note::Notes,
 }
@@ -137,6 +164,13 @@ impl Queues {
 
     pub fn backlog(&mut self, id: QueueId) -> &mut Backlog {
         &mut self.touch(id).backlog
+    }
+
+    fn named_with_backlog(&mut self, id: QueueId) -> (&mut Backlog, &mut named::Named) {
+        match self.touch(id) {
+            Queue { backlog, outlet: Outlet::Named(named), .. } => (backlog, named),
+            _ => unreachable!("it was found to be a named queue"),
+        }
     }
 
     pub fn insert(&mut self, id: QueueId, outlet: Outlet) {
@@ -169,10 +203,13 @@ pub(super) enum Fetched {
 }
 
 impl Engine {
-    pub(super) fn create_queue(&mut self, slot: Slot, outlet: Outlet) -> QueueId {
+    fn new_queue_id(&mut self, slot: Slot) -> QueueId {
         self.queues.made += 1;
-        let generation = self.store.manifest().generation;
-        let id = QueueId { slot, generation, serial: self.queues.made };
+        QueueId { slot, generation: self.store.manifest().generation, serial: self.queues.made }
+    }
+
+    pub(super) fn create_queue(&mut self, slot: Slot, outlet: Outlet) -> QueueId {
+        let id = self.new_queue_id(slot);
         self.queues.insert(id, outlet);
         id
     }
@@ -194,7 +231,12 @@ impl Engine {
         queue.backlog.remove(number, self.store.table(), &mut self.spool);
         queue.is_overflowing &= queue.backlog.waiting.messages > 0;
         queue.is_lagging &= queue.backlog.waiting.messages > 0;
-        if !queue.refused.is_empty() && queue.backlog.all.bytes <= self.limits.queue / 10 * 9 {
+        if let Outlet::Named(named) = &mut queue.outlet {
+            named.forget(number);
+        }
+        if queue.refused.is_some()
+            && queue.backlog.all.bytes <= queue.quota(&self.limits).0 / 10 * 9
+        {
             self.stop_refusing(id);
         }
     }
@@ -206,18 +248,19 @@ impl Engine {
             Body::InMemory(packed) => return Fetched::Packed(packed.clone()),
             Body::Received => return Fetched::Lost,
         };
-        if !queue.page.as_ref().is_some_and(|page| page.covers(place)) {
-            if queue.is_page_awaited {
-                return Fetched::Later;
-            }
-            let page = self.fetch_page(place, Reader::Queue(id));
-            let queue = self.queues.touch(id);
-            (queue.is_page_awaited, queue.page) = (page.is_none(), page);
+        let read = |page: &Page| page.message(place).map_or(Fetched::Lost, Fetched::Packed);
+        if let Some(page) = queue.pages.iter().find(|page| page.covers(place)) {
+            return read(page);
+        } else if queue.is_page_awaited {
+            return Fetched::Later;
         }
-        match &self.queues.touch(id).page {
-            Some(page) => page.message(place).map_or(Fetched::Lost, Fetched::Packed),
-            None => Fetched::Later,
-        }
+        let page = self.fetch_page(place, Reader::Queue(id));
+        let queue = self.queues.touch(id);
+        queue.is_page_awaited = page.is_none();
+        page.map_or(Fetched::Later, |page| {
+            queue.keep_page(page.clone());
+            read(&page)
+        })
     }
 
     pub(super) fn count_lost_message(&mut self) {
@@ -227,13 +270,15 @@ impl Engine {
 
     pub(super) fn queue_has_page(&mut self, id: QueueId, page: Arc<Page>) {
         if let Some(queue) = self.queues.by_id.get_mut(&id) {
-            (queue.page, queue.is_page_awaited) = (Some(page), false);
+            queue.is_page_awaited = false;
+            queue.keep_page(page);
             self.queues.wake(id);
         }
     }
 
     pub(super) fn run_queues(&mut self, consumers: &mut impl Consumers) {
         self.handle_own_queue_notes(consumers);
+        self.fire_queue_timers();
         let budget = self.work + TURN_BUDGET;
         while self.work < budget
             && let Some(id) = self.queues.ready.pop_front()
@@ -245,9 +290,10 @@ impl Engine {
             match queue.outlet {
                 Outlet::Session(_) => self.serve_session(id, step, consumers),
                 Outlet::Shared(_) => self.serve_members(id, step),
+                Outlet::Named(_) => self.serve_named(id, step),
                 Outlet::Closed => self.empty_queue(id, step),
             }
-            self.queues.touch(id).page = None;
+            self.queues.touch(id).pages = SmallVec::new();
             if self.work >= step {
                 self.queues.wake(id);
             }

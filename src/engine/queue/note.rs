@@ -7,11 +7,14 @@ use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
 use super::shared::Joining;
-use super::{Borrower, Lent, Number, QueueId};
+use super::{Borrower, Lent, LoanId, QueueId};
 use crate::engine::relay::Handover;
 use crate::engine::routing::Subscriber;
 use crate::engine::spool::{Page, Place, Reader};
-use crate::engine::{ConnectionId, Consumers, Engine, Group, Note};
+use crate::engine::{
+    Caller, Channel, ConnectionId, ConsumerNews, Consumers, Credit, Engine, Event, Group, Note,
+    QueueRequest, Reply, Token, Verdict,
+};
 use crate::mesh::Core;
 
 #[derive(Debug)]
@@ -26,16 +29,23 @@ pub enum QueueNote {
     /// What the connection had not finished with is for others.
     Gone(ConnectionId),
     Lend(Lent),
-    Settle {
-        queue: QueueId,
-        number: Number,
-        borrower: Borrower,
-    },
+    Member(QueueId, Subscriber, Word),
+    /// For the named queue of this name.
+    Ask(ConnectionId, Token, Box<(String, QueueRequest)>),
+    News(Subscriber, Token, ConsumerNews),
     Hand(Box<Handover>),
     Read(Place, Reader),
     Page(Reader, Arc<Page>),
     /// Nothing that the sender has committed points into a retired spool.
     LeftRetiredSpools,
+}
+
+/// What a member says to its queue, which may have gone.
+#[derive(Debug)]
+pub enum Word {
+    Settle(LoanId, Verdict),
+    Credit(Credit),
+    Cancel,
 }
 
 #[derive(Debug, Default)]
@@ -88,13 +98,54 @@ impl Engine {
             }
             QueueNote::Gone(connection) => self.reclaim_from(from, connection),
             QueueNote::Lend(lent) => self.deliver_lent(lent, consumers),
-            QueueNote::Settle { queue, number, borrower } => {
-                self.settle_loan(queue, number, borrower)
+            QueueNote::Member(queue, member, word) => self.hear_member(queue, (from, member), word),
+            QueueNote::Ask(connection, token, asked) => {
+                self.serve_queue_request(
+                    Caller { core: from, connection, token },
+                    &asked.0,
+                    asked.1,
+                );
+            }
+            QueueNote::News(Subscriber { connection, channel }, token, news) => {
+                let reply = Reply::Consumer(channel, news);
+                self.events.push_back(Event::Reply { connection, token, reply });
             }
             QueueNote::Hand(handover) => self.take_handover(from, *handover),
             QueueNote::Read(place, reader) => self.read_for((place, from, reader)),
             QueueNote::Page(reader, page) => self.give_page(self.placement.here(), reader, page),
             QueueNote::LeftRetiredSpools => self.core_left_retired_spools(),
         }
+    }
+
+    fn hear_member(&mut self, id: QueueId, borrower: Borrower, word: Word) {
+        match word {
+            Word::Settle(loan, verdict) if self.named(id).is_some() => {
+                self.settle_named(id, loan, borrower, verdict);
+            }
+            Word::Settle(loan, _) => self.settle_shared(id, loan, borrower),
+            Word::Credit(credit) => self.take_credit(id, borrower, credit),
+            Word::Cancel => self.cancel_consumer(id, borrower),
+        }
+    }
+
+    pub(super) fn forget_member(&mut self, member: Borrower, id: QueueId) {
+        self.queues.by_member.remove(&(member, id));
+    }
+
+    fn reclaim_from(&mut self, core: Core, connection: ConnectionId) {
+        let [first, last] =
+            [0, u32::MAX].map(|at| (core, Subscriber { connection, channel: Channel(at) }));
+        while let Some(&(member, id)) =
+            self.queues.by_member.range((first, QueueId::FIRST)..).next()
+            && member <= last
+        {
+            if self.named(id).is_some() {
+                self.part_with(id, member);
+            } else {
+                self.recall_loans(id, member);
+                self.review_shared(id);
+            }
+        }
+        self.end_temporary_queues((core, connection));
     }
 }

@@ -37,6 +37,7 @@ pub(in crate::engine) fn last_places(table: &Table) -> Result<Vec<Place>, Storag
 impl Engine {
     pub(in crate::engine) fn restore_queues(&mut self) -> Result<(), StorageError> {
         self.restore_shared()?;
+        self.restore_named()?;
         self.restore_sessions()?;
         let mut chunks = self.store.table().ids::<StoredChunk>()?;
         chunks.sort_unstable();

@@ -8,10 +8,10 @@ use std::rc::Rc;
 
 use serde::{Deserialize, Serialize};
 
-use super::lending::Members;
+use super::members::Members;
 use super::{Borrower, Outlet, QueueId};
 use crate::engine::routing::{Recipient, Subscriber};
-use crate::engine::{Caller, Channel, ConnectionId, Engine, Grant, Group, Reply, Token};
+use crate::engine::{Caller, Engine, Grant, Group, Pace, Reply, Token};
 use crate::log::{Change, Kind, StorageError, Stored, Urgency};
 use crate::mesh::{Core, Slot};
 use crate::message::Qos;
@@ -42,7 +42,8 @@ pub struct Joining {
 #[derive(Debug)]
 pub(in crate::engine) struct Shared {
     pub(super) group: Group,
-    pub(super) members: Members,
+    /// Each with its stored session, if it has one.
+    pub(super) members: Members<Option<QueueId>>,
     holders: BTreeSet<QueueId>,
     /// Those of the holders that take messages above QoS 0.
     keepers: BTreeSet<QueueId>,
@@ -65,7 +66,6 @@ impl Shared {
 #[derive(Debug, Default)]
 pub(super) struct Directory {
     by_group: BTreeMap<Group, QueueId>,
-    by_member: BTreeSet<(Borrower, QueueId)>,
 }
 
 impl Engine {
@@ -108,8 +108,8 @@ impl Engine {
             };
         }
         if let Some((subscriber, window)) = member {
-            shared.members.admit((core, subscriber), grant, window, session);
-            self.queues.shared.by_member.insert(((core, subscriber), id));
+            shared.members.admit((core, subscriber), grant, Pace::Window(window), session);
+            self.queues.by_member.insert(((core, subscriber), id));
             self.queues.wake(id);
             self.spare_publishers(id);
         }
@@ -139,21 +139,6 @@ impl Engine {
         self.review_shared(id);
     }
 
-    pub(super) fn forget_member(&mut self, member: Borrower, id: QueueId) {
-        self.queues.shared.by_member.remove(&(member, id));
-    }
-
-    pub(super) fn reclaim_from(&mut self, core: Core, connection: ConnectionId) {
-        let [first, last] = [0, u32::MAX].map(|at| Subscriber { connection, channel: Channel(at) });
-        let memberships = self.queues.shared.by_member.range(((core, first), QueueId::FIRST)..);
-        let memberships: Vec<_> =
-            memberships.take_while(|(member, _)| *member <= (core, last)).copied().collect();
-        for (member, id) in memberships {
-            self.recall_loans(id, member);
-            self.review_shared(id);
-        }
-    }
-
     /// Ends those that no session has joined again since the start.
     pub(in crate::engine) fn review_restored_shared(&mut self) {
         let ids: Vec<_> = self.queues.shared.by_group.values().copied().collect();
@@ -161,7 +146,7 @@ impl Engine {
     }
 
     /// Brings a shared subscription in line with who belongs to it.
-    fn review_shared(&mut self, id: QueueId) {
+    pub(super) fn review_shared(&mut self, id: QueueId) {
         let has_started = self.startup.is_over();
         let Some(shared) = self.shared(id) else { return };
         // Its holders may not all have joined yet.

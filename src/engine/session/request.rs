@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::engine::Grant;
+use crate::engine::{Grant, TargetKind};
 use crate::message::Qos;
 
 /// How long a session lasts after its connection has ended. The order is on disk.
@@ -15,9 +15,9 @@ pub enum Life {
 /// A message to publish in a client's name if it leaves without a farewell.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Will {
-    /// A valid topic, or else the name of a stream.
+    /// A valid topic, or else the name of a stream or a queue.
     pub target: String,
-    pub is_for_stream: bool,
+    pub target_kind: TargetKind,
     pub qos: Qos,
     pub retain: bool,
     /// Seconds for which the client may come back and so cancel it.

@@ -9,7 +9,9 @@ use std::collections::{BTreeMap, VecDeque};
 use crate::engine::deferred::Deferred;
 use crate::engine::queue::{Body, Entry, Fetched, Number, Outlet, QueueId};
 use crate::engine::routing::Subscriber;
-use crate::engine::{Acknowledgement, Caller, Consumers, Custody, Engine, Loan, Reply, Tag};
+use crate::engine::{
+    Acknowledgement, Caller, Consumers, Custody, Engine, Loan, Reply, Tag, Verdict,
+};
 use crate::log::{Sequence, Urgency};
 use crate::message::{Delivery, Qos};
 
@@ -149,7 +151,9 @@ impl Engine {
         }
         if self.queues.backlog(id).waiting.messages == 0 {
             let owed = std::mem::take(&mut self.window(id).owed);
-            owed.into_iter().for_each(|(subscriber, loan)| self.settle(subscriber, loan));
+            owed.into_iter().for_each(|(subscriber, loan)| {
+                self.settle(subscriber.connection, loan, Verdict::Accepted)
+            });
         }
         while self.work < budget
             && let Some(&(tag, number, sequence)) = self.window(id).outgoing.front()

@@ -186,7 +186,7 @@ impl Spool {
 }
 
 impl Engine {
-    fn is_spool_damaged(&self) -> bool {
+    pub(super) fn is_spool_damaged(&self) -> bool {
         self.store.is_damaged(log_of(self.spool.own))
     }
 

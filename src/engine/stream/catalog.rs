@@ -1,4 +1,4 @@
-//! The streams that exist. One core decides, and every core holds a copy.
+//! The streams that exist, and the queues. One core decides on each, and every core holds a copy.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use super::{Config, ConfigEdit, FILTERS_CONFIG, Settings, StreamError, Topics};
-use crate::engine::Request;
+use crate::engine::{Listings, Request};
 use crate::log::LogId;
 
 const MAX_NAME_LEN: usize = 249;
@@ -174,6 +174,7 @@ pub fn check_name(name: &str) -> Result<(), StreamError> {
 pub struct Catalog {
     /// The data directory's lasting identity, which Kafka clients see as the cluster id.
     pub cluster: Uuid,
+    pub queues: Listings,
     by_name: BTreeMap<String, Arc<Stream>>,
     by_id: BTreeMap<StreamId, Arc<Stream>>,
     by_uuid: BTreeMap<Uuid, Arc<Stream>>,

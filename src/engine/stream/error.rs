@@ -38,7 +38,7 @@ pub enum StreamError {
     StaleEpoch,
     #[error("the broker's disk is full or failing")]
     DiskUnavailable,
-    #[error("a session or a shared subscription that would take a record is full")]
+    #[error("a queue, a session or a shared subscription that would take a record is full")]
     QueueFull,
     #[error("a write failed, and the batch may or may not be stored")]
     Unknown,

@@ -98,7 +98,7 @@ pub fn verdict(outcome: Outcome) -> Result<(), Fault> {
         }
     };
     let condition = match refusal {
-        Refusal::NoSuchStream => Condition::NotFound,
+        Refusal::NoSuchStream | Refusal::NoSuchQueue => Condition::NotFound,
         Refusal::TooLarge => Condition::MessageSizeExceeded,
         Refusal::DiskUnavailable | Refusal::RetainedFull | Refusal::QueueFull => {
             Condition::ResourceLimitExceeded

@@ -27,11 +27,10 @@ fn will_of(will: &codec::Will<'_>) -> Result<Will, Violation> {
     let travels =
         |(property, _): &(Property<'_>, _)| !matches!(property, Property::WillDelayInterval(_));
     let native = will.properties.iter_raw().filter(travels).flat_map(|(_, raw)| raw);
-    let target = inbound::target_of(will.topic);
-    let (Target::Topic(name) | Target::Stream(name)) = target;
+    let (target_kind, name) = inbound::target_of(will.topic).split();
     Ok(Will {
         target: name.to_owned(),
-        is_for_stream: matches!(target, Target::Stream(_)),
+        target_kind,
         qos: will.qos,
         retain: will.retain,
         delay: will.properties.will_delay_interval().unwrap_or(0),
@@ -43,7 +42,7 @@ fn will_of(will: &codec::Will<'_>) -> Result<Will, Violation> {
 pub(super) fn publish_will(will: Will, scratch: &mut Scratch) -> Publish<'_> {
     *scratch = Scratch { topic: will.target, native: will.native, joined: will.payload.into() };
     Publish {
-        target: if will.is_for_stream { Target::Stream } else { Target::Topic }(&scratch.topic),
+        target: Target::new(will.target_kind, &scratch.topic),
         payload: (&scratch.joined).into(),
         qos: will.qos,
         retain: will.retain,
@@ -130,6 +129,7 @@ impl Connection {
             outbound: Outbound::new(&connect),
             awaited: None,
             streams: None,
+            queues: None,
         });
         cx.requests.push((Token::default(), Request::Open(Box::new(opening))));
         Ok(Step::Done)

@@ -12,6 +12,7 @@ use crate::protocol::{Hangup, InOrder, Scratch, Step};
 
 pub(super) const TOPIC_ALIASES: u16 = 64;
 pub(super) const STREAM_PREFIX: &str = "$stream/";
+pub(super) const QUEUE_PREFIX: &str = "$queue/";
 /// As many as there are packet ids. A client that reuses ids is not read past this.
 const UNACKNOWLEDGED: usize = u16::MAX as usize;
 const WRITE_FAILED: &str = "a write to disk failed, and the message may or may not be stored";
@@ -35,7 +36,12 @@ pub(super) struct Inbound {
 
 #[inline]
 pub(super) fn target_of(topic: &str) -> Target<'_> {
-    topic.strip_prefix(STREAM_PREFIX).map_or(Target::Topic(topic), Target::Stream)
+    match topic.as_bytes() {
+        [b'$', ..] => (topic.strip_prefix(STREAM_PREFIX).map(Target::Stream))
+            .or(topic.strip_prefix(QUEUE_PREFIX).map(Target::Queue))
+            .unwrap_or(Target::Topic(topic)),
+        _ => Target::Topic(topic),
+    }
 }
 
 impl Inbound {
@@ -158,7 +164,9 @@ impl Inbound {
                 Outcome::Unknown if !version.is_v5() => {
                     return Err(Hangup::fault(WRITE_FAILED));
                 }
-                Outcome::Refused(Refusal::NoSuchStream) => ReasonCode::TopicNameInvalid,
+                Outcome::Refused(Refusal::NoSuchStream | Refusal::NoSuchQueue) => {
+                    ReasonCode::TopicNameInvalid
+                }
                 Outcome::Refused(
                     Refusal::TooLarge
                     | Refusal::DiskUnavailable

@@ -7,6 +7,7 @@ mod connect;
 mod inbound;
 pub mod mapping;
 mod outbound;
+mod queues;
 mod reasons;
 mod receipts;
 mod stored;
@@ -20,6 +21,7 @@ use std::time::Duration;
 use self::connect::Greeting;
 use self::inbound::Inbound;
 use self::outbound::Outbound;
+use self::queues::Queues;
 use self::reasons::Reasons;
 use self::receipts::{Fate, Receipt};
 use self::streams::Streams;
@@ -31,8 +33,8 @@ use crate::codec::mqtt::{
     PacketType, ReasonCode, Version,
 };
 use crate::engine::{
-    Acknowledgement, Channel, Custody, Grant, Outcome, Publish, Reply, Request, SessionRequest,
-    Token, Will,
+    Acknowledgement, Channel, ConsumerNews, Custody, Grant, Outcome, Publish, Reply, Request,
+    SessionRequest, Token, Verdict, Will,
 };
 use crate::message::Delivery;
 use crate::time::{Instant, Now, earliest};
@@ -91,6 +93,7 @@ struct Session {
     outbound: Outbound,
     awaited: Option<Box<Awaited>>,
     streams: Option<Box<Streams>>,
+    queues: Option<Box<Queues>>,
 }
 
 impl Connection {
@@ -226,25 +229,27 @@ impl Session {
 
     /// Tells the source of each delivery that the client has finished with.
     #[inline]
-    fn return_receipts(&mut self, cx: &mut Context<'_>) {
-        let settle = |loan| (stored::UNAWAITED, Request::Settle(Channel(0), loan));
+    fn return_receipts(&mut self, is_closing: bool, cx: &mut Context<'_>) {
+        let settle = |loan, verdict| (stored::UNAWAITED, Request::Settle(loan, verdict));
         while let Some((receipt, fate)) = self.outbound.poll_receipt() {
             match receipt {
                 Receipt::Stream(place) => self.finish_record(place, cx),
                 Receipt::Queue(Custody::Loan(loan)) if fate == Fate::Written => {
                     self.outbound.await_drain(loan);
                 }
-                Receipt::Queue(Custody::Loan(loan)) => cx.requests.push(settle(loan)),
+                Receipt::Queue(Custody::Loan(loan)) => {
+                    cx.requests.push(settle(loan, fate.verdict()))
+                }
                 // It expired while it waited. The session hears of all else from the client.
                 Receipt::Queue(Custody::Session { tag, .. }) => {
                     stored::tell(SessionRequest::Acknowledge(tag, Acknowledgement::Refused), cx);
                 }
             }
         }
-        while cx.unsent <= cx.environment.limits.subscriber_queue / 2
+        while (is_closing || cx.unsent <= cx.environment.limits.subscriber_queue / 2)
             && let Some(loan) = self.outbound.poll_drained()
         {
-            cx.requests.push(settle(loan));
+            cx.requests.push(settle(loan, Verdict::Accepted));
         }
     }
 }
@@ -336,7 +341,15 @@ impl Protocol for Connection {
                 session.forgotten(id, cx);
                 Ok(())
             }
+            Reply::Queue(result) => {
+                session.queue_answered(token, *result, cx);
+                Ok(())
+            }
+            Reply::Consumer(channel, ConsumerNews::QueueDeleted) => {
+                session.queue_deleted(channel, cx).map_err(|violation| self.refuse(violation, cx))
+            }
             Reply::Subscribed(results) | Reply::Unsubscribed(results) => {
+                session.queue_kept(token, results == [true], cx);
                 session.request_answered(token, &results, cx);
                 Ok(())
             }
@@ -367,14 +380,17 @@ impl Protocol for Connection {
 
     fn deliver_held(
         &mut self,
-        (_, custody): (Channel, Custody),
+        (channel, custody): (Channel, Custody),
         grants: &[Grant],
         delivery: &mut Delivery<'_>,
         now: Now,
         out: &mut Writer<'_>,
     ) -> bool {
-        (self.session.as_mut()).is_some_and(|session| {
-            session.outbound.deliver(grants, delivery, Some(custody), now, out)
+        (self.session.as_mut()).is_some_and(|session| match custody {
+            Custody::Loan(loan) if channel != Channel(0) => {
+                session.deliver_from_queue((channel, loan), delivery, now, out)
+            }
+            _ => session.outbound.deliver(grants, delivery, Some(custody), now, out),
         })
     }
 
@@ -391,7 +407,7 @@ impl Protocol for Connection {
         if let Err(violation) = session.read_streams(cx) {
             return Err(self.refuse(violation, cx));
         }
-        session.return_receipts(cx);
+        session.return_receipts(false, cx);
         session.save_progress_if_due(cx);
         // A client that waits for the broker's disk is not the one that is silent.
         session.extend_deadline(if session.waits_for_disk() {
@@ -419,7 +435,7 @@ impl Protocol for Connection {
         cx: &mut Context<'_>,
     ) -> Option<Publish<'a>> {
         let session = self.session.as_mut()?;
-        session.return_receipts(cx);
+        session.return_receipts(true, cx);
         session.close_streams(cx);
         let reason = match cause {
             Cause::Gone | Cause::Silent => None,

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, VecDeque};
 
 use crate::codec::mqtt::PacketId;
-use crate::engine::{Custody, Loan};
+use crate::engine::{Custody, Loan, Verdict};
 use crate::protocol::reader::Place;
 
 /// Goes with a delivery, and comes back once with its [`Fate`], unless the connection ends first.
@@ -23,6 +23,16 @@ pub(super) enum Fate {
     Refused,
     /// Never sent, since it expired or is too large for the client.
     Dropped,
+}
+
+impl Fate {
+    pub fn verdict(self) -> Verdict {
+        match self {
+            Fate::Delivered | Fate::Written => Verdict::Accepted,
+            Fate::Refused => Verdict::Rejected,
+            Fate::Dropped => Verdict::UNFIT,
+        }
+    }
 }
 
 #[derive(Debug, Default)]

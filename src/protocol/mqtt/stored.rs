@@ -1,6 +1,7 @@
 //! A connection's part in a stored session: the acknowledgements that the engine must sync.
 
 use super::Session;
+use super::subscribe::Source;
 use super::window::id_of;
 use crate::codec::mqtt::{Ack, AckKind, PacketId, ReasonCode};
 use crate::engine::{Acknowledgement, Request, Resumed, SessionRequest, Tag, Token};
@@ -32,7 +33,10 @@ impl Session {
         // MQTT-4.4.0-1
         resumed.received.into_iter().for_each(|tag| self.released(tag, true, cx));
         for (filter, grant, state) in resumed.kept {
-            self.resume_stream(filter, grant, &state, cx);
+            match Source::parse(&filter) {
+                Ok(Source::Queue { name }) => self.resume_queue((&filter, name), grant, cx),
+                _ => self.resume_stream(filter, grant, &state, cx),
+            }
         }
     }
 

@@ -204,7 +204,7 @@ impl Session {
         cx: &mut Context<'_>,
     ) -> (ReasonCode, Option<Wait>) {
         // The acknowledgements that came just before count in a member's last commit.
-        self.return_receipts(cx);
+        self.return_receipts(false, cx);
         let live = self.streams.as_mut().and_then(|streams| streams.live(filter));
         let Some((id, is_member)) = live.map(|(id, live)| (id, live.is_member())) else {
             return (ReasonCode::NoSubscriptionExisted, None);

@@ -7,7 +7,7 @@ use std::num::NonZeroU32;
 
 use smallvec::SmallVec;
 
-use super::inbound::STREAM_PREFIX;
+use super::inbound::{QUEUE_PREFIX, STREAM_PREFIX};
 use super::{Session, Violation};
 use crate::codec::mqtt::{
     PacketId, Properties, ReasonCode, RetainHandling, SubAck, Subscribe, SubscribeOptions,
@@ -29,11 +29,12 @@ pub(super) enum Source<'a> {
     Topics,
     Shared { name: &'a str, filter: &'a str },
     Stream { name: &'a str, group: Option<&'a str> },
+    Queue { name: &'a str },
 }
 
 impl<'a> Source<'a> {
     pub fn parse(filter: &'a str) -> Result<Self, Violation> {
-        use ReasonCode::{ImplementationSpecificError, SharedSubscriptionsNotSupported};
+        use ReasonCode::SharedSubscriptionsNotSupported;
         let invalid = |why: &str| Violation::new(ReasonCode::TopicFilterInvalid, why);
         topic::check_filter(filter).map_err(|error| invalid(&format!("a filter: {error}")))?;
         if let Some(rest) = filter.strip_prefix(SHARE_PREFIX) {
@@ -58,8 +59,11 @@ impl<'a> Source<'a> {
                     "only topics and streams can be shared",
                 )),
             }
-        } else if filter.starts_with("$queue/") {
-            Err(Violation::new(ImplementationSpecificError, "the broker has no queues"))
+        } else if let Some(rest) = filter.strip_prefix(QUEUE_PREFIX) {
+            match rest.split_once('/').unwrap_or((rest, "#")) {
+                (name, "#") => Ok(Self::Queue { name }),
+                _ => Err(invalid("a queue is read as $queue/NAME or $queue/NAME/#")),
+            }
         } else if let Some(rest) = filter.strip_prefix(STREAM_PREFIX) {
             match rest.split_once('/') {
                 Some((_, "")) => Err(invalid("the filter after the stream's name is empty")),
@@ -186,6 +190,11 @@ impl Session {
                     cx.requests.push((token, Request::Join { channel, group, grant, window }));
                     Ok((ReasonCode::granted(grant.qos), Some(Wait::Request(token))))
                 }
+                Source::Queue { name } => {
+                    let grant = Grant { qos: grant.qos.min(Qos::AtLeastOnce), ..grant };
+                    let wait = self.subscribe_to_queue((filter, name), grant, Some(token), cx)?;
+                    Ok((ReasonCode::granted(grant.qos), wait))
+                }
                 Source::Stream { name, group } => {
                     let no_local = grant.no_local && group.is_none();
                     let grant = Grant { qos: grant.qos.min(Qos::AtLeastOnce), no_local, ..grant };
@@ -231,6 +240,9 @@ impl Session {
                     (ReasonCode::Success, Some(Wait::Request(token)))
                 }
                 Ok(Source::Stream { .. }) => self.unsubscribe_from_stream(filter, token, cx),
+                Ok(Source::Queue { .. }) if self.unsubscribe_from_queue(filter, token, cx) => {
+                    (ReasonCode::Success, self.is_stored.then_some(Wait::Request(token)))
+                }
                 _ => (ReasonCode::NoSubscriptionExisted, None),
             }));
         }
@@ -256,6 +268,18 @@ impl Session {
         let result =
             |is_done: &bool| if *is_done { Ok(()) } else { Err(Violation::new(reason, problem)) };
         awaited.settle(Wait::Request(token), results.iter().map(result));
+        self.answer_if_settled(cx);
+    }
+
+    pub(super) fn filter_answered(
+        &mut self,
+        token: Token,
+        result: Result<(), Violation>,
+        cx: &mut Context<'_>,
+    ) {
+        if let Some(awaited) = &mut self.awaited {
+            awaited.settle(Wait::Request(token), [result]);
+        }
         self.answer_if_settled(cx);
     }
 

@@ -4,4 +4,5 @@ pub mod amqp;
 pub mod device;
 mod kafka;
 pub mod mqtt;
+mod queues;
 pub mod websocket;

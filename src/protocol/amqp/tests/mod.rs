@@ -130,6 +130,7 @@ impl Peer {
                 target: match publish.target {
                     engine::Target::Topic(topic) => topic.into(),
                     engine::Target::Stream(name) => format!("stream {name}"),
+                    engine::Target::Queue(name) => format!("queue {name}"),
                 },
                 payload: publish.payload.to_shared(),
                 native: publish.native.into(),
