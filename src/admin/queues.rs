@@ -19,7 +19,8 @@ use crate::engine::{
 };
 use crate::mesh::Core;
 use crate::message::Message;
-use crate::shard::{self, Command};
+use crate::protocol;
+use crate::shard::Command;
 
 const USUAL_PEEK: usize = 10;
 
@@ -190,7 +191,7 @@ pub(super) async fn peek(
 
 fn describe_message((packed, history): &(Bytes, History)) -> Option<Value> {
     let message = Message::unpack(packed)?;
-    let fields = shard::describe(&message);
+    let fields = protocol::describe(&message);
     let headers = fields.headers.iter().map(|it| json!([it.name, shown(Some(&it.value.bytes))]));
     Some(json!({
         "topic": message.topic,

@@ -44,6 +44,8 @@ pub struct Fields<'a> {
     pub no_subject: bool,
     /// The publisher's protocol, if the message is read from a stream that made a record of it.
     pub collected_from: Option<Origin>,
+    /// The publisher's protocol would not get the same message back from these fields.
+    pub is_inexact: bool,
     /// How many things the publisher sent that have no place here.
     pub omitted: usize,
 }

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 
 use serde_json::Value as Json;
 
-use super::{Fields, Kind, Message, Value};
+use super::{Fields, Kind, Message, Origin, Value};
 
 pub const ID: &str = "mq.id";
 pub const KEY: &str = "mq.key";
@@ -22,6 +22,8 @@ pub const RETAIN: &str = "mq.retain";
 pub const CLIENT: &str = "mq.client";
 pub const TOPIC: &str = "mq.topic";
 pub const TYPES: &str = "mq.types";
+/// On a record: what its publisher sent beside the payload, for readers of the same protocol.
+pub const NATIVE: &str = "mq.native";
 /// Where in its stream a reader found the message.
 pub const PARTITION: &str = "mq.partition";
 pub const OFFSET: &str = "mq.offset";
@@ -47,8 +49,12 @@ impl Fields<'_> {
         }
         let mut omitted = 0;
         self.headers.retain(|header| {
-            let is_reserved = matches!(&*header.name, TOPIC | CLIENT | TYPES);
-            let is_known = header.name == TOPIC && *header.value.bytes == *message.topic.as_bytes();
+            let is_reserved = matches!(&*header.name, TOPIC | CLIENT | TYPES | NATIVE);
+            let is_known = match &*header.name {
+                TOPIC => *header.value.bytes == *message.topic.as_bytes(),
+                // A stream processor has copied it from its input.
+                name => name == NATIVE && message.origin == Origin::Kafka,
+            };
             omitted += usize::from(is_reserved && !is_known);
             !is_reserved
         });

@@ -21,11 +21,29 @@ pub use tally::Tally;
 
 use crate::buffer::{Slice, Writer};
 use crate::config::Limits;
-use crate::engine::stream::Catalog;
+use crate::engine::stream::{Catalog, record};
 use crate::engine::{Channel, Custody, Grant, Outcome, Publish, Reply, Request, Token};
 use crate::mesh::{Core, Placement};
-use crate::message::Delivery;
-use crate::time::{Instant, Now};
+use crate::message::{Delivery, Fields, Message, Origin};
+use crate::time::{Instant, Now, Timestamp};
+
+/// The fields of a message, whichever protocol it came by.
+pub fn describe<'a>(message: &Message<'a>) -> Fields<'a> {
+    match message.origin {
+        Origin::Mqtt => mqtt::mapping::describe(message),
+        Origin::Kafka => record::describe(message),
+        Origin::Amqp => amqp::mapping::describe(message),
+    }
+}
+
+/// When a message stops being worth delivering, by the quickest way that its protocol has.
+pub fn expiry(delivery: &Delivery<'_>) -> Option<Timestamp> {
+    match delivery.message.origin {
+        Origin::Mqtt => mqtt::mapping::expires_at(delivery),
+        Origin::Kafka => delivery.expires_at(),
+        Origin::Amqp => amqp::mapping::expires_at(delivery),
+    }
+}
 
 /// What is the same for every connection of a shard.
 #[derive(Debug)]

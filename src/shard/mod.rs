@@ -18,7 +18,7 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 pub use command::{Answer, Command, CoreStatus};
-pub use server::{Server, describe};
+pub use server::Server;
 pub use socket::{Handle, NetOp, Socket};
 pub use system::SystemNote;
 pub use transport::{Layer, Transport};

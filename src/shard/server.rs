@@ -9,13 +9,12 @@ use super::connections::Connections;
 use super::input::TURN_BUDGET;
 use super::system::System;
 use super::{Answer, Envelope, NetOp, Phase, Settings, Socket};
-use crate::engine::stream::record;
 use crate::engine::{ConnectionId, Engine, Event, Note, Reply};
 use crate::log::{Disk, FileResult, OpId, StorageError, Store};
 use crate::mesh::{Core, Placement};
-use crate::message::{Delivery, Fields, Message, Origin};
-use crate::protocol::{Cause, Context, Environment, Hangup, Protocol, Scratch, amqp, mqtt};
-use crate::time::{Instant, Now, Timestamp, earliest};
+use crate::message::Origin;
+use crate::protocol::{Cause, Context, Environment, Hangup, Protocol, Scratch, describe, expiry};
+use crate::time::{Instant, Now, earliest};
 
 pub struct Server {
     pub(super) engine: Engine,
@@ -32,23 +31,6 @@ pub struct Server {
     pub(super) system: System,
     accepted: usize,
     pub(super) is_stopping: bool,
-}
-
-/// The one place that knows all three mappings.
-pub fn describe<'a>(message: &Message<'a>) -> Fields<'a> {
-    match message.origin {
-        Origin::Mqtt => mqtt::mapping::describe(message),
-        Origin::Kafka => record::describe(message),
-        Origin::Amqp => amqp::mapping::describe(message),
-    }
-}
-
-fn expiry(delivery: &Delivery<'_>) -> Option<Timestamp> {
-    match delivery.message.origin {
-        Origin::Mqtt => mqtt::mapping::expires_at(delivery),
-        Origin::Kafka => delivery.expires_at(),
-        Origin::Amqp => amqp::mapping::expires_at(delivery),
-    }
 }
 
 impl Server {

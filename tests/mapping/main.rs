@@ -246,3 +246,22 @@ fn a_reply_address_that_is_no_topic_is_never_a_response_topic() {
         assert!(wire.user_properties()[0].1.ends_with("a/#"));
     }
 }
+
+#[test]
+fn a_copied_native_header_is_neither_believed_nor_passed_on() {
+    let record = amqp(&[], Default::default(), &[("a", Data::Int(1))], b"").to(Kafka);
+    let native = record.record().headers().find(|(name, _)| *name == b"mq.native").unwrap().1;
+    let output = Wire::kafka(None, Some(b"x"), &[("mq.qos", Some(b"1")), ("mq.native", native)]);
+    for read in [output.to(Amqp), output.through_stream(Amqp, Reader::default())] {
+        assert_eq!(read.sections().application_properties, None);
+    }
+}
+
+#[test]
+fn an_amqp_receiver_that_asks_is_told_the_topic_of_a_message_that_names_none() {
+    let sent = amqp(&[("x-opt-topic", Data::String("forged"))], Default::default(), &[], b"");
+    let (wire, _) = sent.read_by(Amqp, Reader { meta: true, key: None });
+    let mut annotations = entries(wire.sections().message_annotations);
+    annotations.retain(|(name, _)| *name == "x-opt-topic");
+    assert_eq!(annotations, [("x-opt-topic", Data::String(TOPIC))]);
+}

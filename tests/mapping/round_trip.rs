@@ -19,6 +19,15 @@ fn returns(sent: &Wire, origin: Origin) -> impl Iterator<Item = Wire> {
         .into_iter()
 }
 
+/// A stream's readers get what live subscribers do, with the broker's fields or without.
+fn assert_a_stream_changes_nothing(sent: &Wire, seed: u64) {
+    for (protocol, meta) in [(Mqtt, false), (Mqtt, true), (Amqp, false), (Amqp, true)] {
+        let reader = Reader { meta, key: Some(b"the stream's") };
+        let live = sent.read_by(protocol, reader).0;
+        assert_eq!(sent.through_stream(protocol, reader), live, "seed {seed}");
+    }
+}
+
 fn text(random: &mut Rng) -> &'static str {
     let letters = ['a', 'Z', '7', ' ', '"', '=', '%', 'é', '😀'];
     String::from_iter((0..random.usize(..9)).filter_map(|_| random.choice(letters))).leak()
@@ -103,6 +112,7 @@ fn an_mqtt_message_returns_the_same() {
         properties.push(UserProperty("mq.ts", random.i64(1..).to_string().leak()));
 
         let sent = Wire::mqtt(&properties, payload);
+        assert_a_stream_changes_nothing(&sent, seed);
         for back in returns(&sent, Mqtt) {
             assert_eq!(back.properties(), sent.properties(), "seed {seed}");
             assert!(matches!(back, Wire::Mqtt { payload: got, .. } if got == payload));
@@ -154,7 +164,10 @@ fn an_amqp_message_returns_with_its_types() {
             1 => section(Descriptor::AmqpValue, Data::Array(array())),
             _ => section(Descriptor::AmqpSequence, Data::List(List::EMPTY)).repeat(2),
         };
-        for back in returns(&amqp(&annotations, properties, &application, &body), Amqp) {
+        let sent = amqp(&annotations, properties, &application, &body);
+        assert_eq!(sent.through_stream(Amqp, Reader::default()), sent, "seed {seed}");
+        assert_a_stream_changes_nothing(&sent, seed);
+        for back in returns(&sent, Amqp) {
             let got = back.sections();
             assert_eq!(got.raw(got.body.as_ref().unwrap()), body, "seed {seed}");
             assert_eq!(got.properties.unwrap().value, properties, "seed {seed}");
@@ -163,5 +176,22 @@ fn an_amqp_message_returns_with_its_types() {
             returned.retain(|(name, _)| *name != "x-opt-client");
             assert_eq!(returned, annotations, "seed {seed}");
         }
+    }
+}
+
+#[test]
+fn a_stream_keeps_a_publishers_own_mq_names_in_their_places() {
+    let names = "a mq.id mq.key mq.ts mq.null mq.types mq.topic mq.client mq.qos mq.native";
+    let values = ["", "007", "7", "true", "false", TOPIC, r#"{"a":"int","mq.key":"binary"}"#];
+    for seed in 0..CASES {
+        let random = &mut Rng::with_seed(seed);
+        let names = Vec::from_iter(names.split(' '));
+        let properties =
+            Vec::from_iter((0..random.usize(..5)).map(|_| {
+                UserProperty(random.choice(&names).unwrap(), random.choice(values).unwrap())
+            }));
+        let sent = Wire::mqtt(&properties, maybe(random, bytes).unwrap_or_default());
+        assert_eq!(sent.through_stream(Mqtt, Reader::default()), sent, "seed {seed}");
+        assert_a_stream_changes_nothing(&sent, seed);
     }
 }

@@ -1,10 +1,12 @@
 //! A message as each protocol's client sends or gets it, and the crossing from one to another.
 
-use tercet::unstable::batch::{Record, encode_record};
+use tercet::unstable::batch::{Record, Source, encode_record};
 use tercet::unstable::codec::{amqp, mqtt};
 use tercet::unstable::engine::stream::record::{self, Collected};
-use tercet::unstable::message::{Delivery, Describe, Encodings, Message, MessageId, Origin, Qos};
+use tercet::unstable::engine::stream::{Definition, Stream, StreamId};
+use tercet::unstable::message::{Delivery, Encodings, Message, MessageId, Origin, Qos};
 use tercet::unstable::protocol::amqp::mapping::{self as amqp_mapping, Encoded, Payload};
+use tercet::unstable::protocol::describe;
 use tercet::unstable::protocol::mqtt::mapping as mqtt_mapping;
 use tercet::unstable::time::Timestamp;
 
@@ -13,7 +15,7 @@ pub const NOW: Timestamp = Timestamp(1_700_000_000_000);
 pub const ASSIGNED: MessageId = MessageId { source: 0xab, part: 1, sequence: 2 };
 pub const PUBLISHER: &str = "publisher";
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Wire {
     Mqtt { properties: Vec<u8>, payload: Vec<u8> },
     Kafka { record: Vec<u8> },
@@ -60,13 +62,13 @@ impl Wire {
             origin,
             native,
         };
-        let (message, describe): (_, Describe) = match self {
+        let message = match self {
             Self::Mqtt { properties, payload } => {
-                (message(Origin::Mqtt, payload[..].into(), properties), mqtt_mapping::describe)
+                message(Origin::Mqtt, payload[..].into(), properties)
             }
             Self::Kafka { record: bytes } => {
                 let record = Record::parse(bytes).unwrap();
-                (record::message(&record, TOPIC, ASSIGNED, Qos::AtLeastOnce), record::describe)
+                record::message(&record, TOPIC, ASSIGNED, Qos::AtLeastOnce)
             }
             Self::Amqp { sections } => {
                 let decoded = amqp::Message::decode(sections).unwrap();
@@ -74,7 +76,7 @@ impl Wire {
                     Payload::Within(range) => &sections[range],
                     Payload::Joined(bytes) => joined.get_or_init(|| bytes),
                 };
-                (message(Origin::Amqp, payload.into(), &native), amqp_mapping::describe)
+                message(Origin::Amqp, payload.into(), &native)
             }
         };
         read(&mut Delivery::new(&message, describe, &mut Encodings::default()))
@@ -86,22 +88,44 @@ impl Wire {
 
     /// What a consumer gets, and how many fields were left out.
     pub fn read_by(&self, protocol: Origin, reader: Reader<'_>) -> (Self, usize) {
-        self.published(|delivery| {
-            let wire = match protocol {
-                Origin::Mqtt => {
-                    let mut properties = Vec::new();
-                    mqtt_mapping::write_properties(delivery, reader.meta, NOW, &mut properties);
-                    mqtt::Properties::parse(&properties, mqtt::PropertyScope::Publish).unwrap();
-                    Self::Mqtt { properties, payload: delivery.message.payload.to_vec() }
-                }
-                Origin::Kafka => Self::Kafka { record: collect(delivery, reader.key) },
-                Origin::Amqp => {
-                    let parts = Encoded::of(delivery, reader.meta, NOW).parts();
-                    Self::Amqp { sections: parts.map(|part| part.bytes()).concat() }
-                }
-            };
-            (wire, delivery.omitted())
-        })
+        self.published(|delivery| Self::delivered(delivery, protocol, reader))
+    }
+
+    /// What a reader gets of a stream that has collected this.
+    pub fn through_stream(&self, protocol: Origin, reader: Reader<'_>) -> Self {
+        let (id, name, configs) = (StreamId(1), "s".into(), Default::default());
+        let stream = Stream::new(Definition { id, uuid: 1, name, partitions: 1, configs }).unwrap();
+        let (collected, buffer) = (self.read_by(Origin::Kafka, reader).0, &mut Vec::new());
+        let (message, own) =
+            record::stored(&collected.record(), TOPIC, (&stream, 0), Source::Collected, buffer);
+        let encodings = &mut Encodings::default();
+        Self::delivered(
+            &mut Delivery::new(&message, own.unwrap_or(describe), encodings),
+            protocol,
+            reader,
+        )
+        .0
+    }
+
+    fn delivered(
+        delivery: &mut Delivery<'_>,
+        protocol: Origin,
+        reader: Reader<'_>,
+    ) -> (Self, usize) {
+        let wire = match protocol {
+            Origin::Mqtt => {
+                let mut properties = Vec::new();
+                mqtt_mapping::write_properties(delivery, reader.meta, NOW, &mut properties);
+                mqtt::Properties::parse(&properties, mqtt::PropertyScope::Publish).unwrap();
+                Self::Mqtt { properties, payload: delivery.message.payload.to_vec() }
+            }
+            Origin::Kafka => Self::Kafka { record: collect(delivery, reader.key) },
+            Origin::Amqp => {
+                let parts = Encoded::of(delivery, reader.meta, NOW).parts();
+                Self::Amqp { sections: parts.map(|part| part.bytes()).concat() }
+            }
+        };
+        (wire, delivery.omitted())
     }
 
     pub fn properties(&self) -> mqtt::Properties<'_> {

@@ -2,6 +2,8 @@
 
 use std::borrow::Cow;
 
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD as BASE64;
 use smallvec::SmallVec;
 
 use super::Stream;
@@ -23,7 +25,7 @@ pub struct Collected<'a> {
 }
 
 /// The headers that follow the publisher's own. There is room for every one of them.
-type Added<'a> = SmallVec<[(&'static str, &'a [u8]); 12]>;
+type Added<'a> = SmallVec<[(&'static str, &'a [u8]); 13]>;
 
 /// Appends the attributes, key, value and headers of the message's record, and returns its timestamp.
 pub fn write_body(
@@ -59,6 +61,7 @@ fn translate_body(delivery: &Delivery<'_>, collected: Collected<'_>, out: &mut V
     let expires_at = fields.expires_at.map(Numeral::from);
     let qos = [b'0' + message.qos as u8];
     let types = stated_types(fields);
+    let native = fields.is_inexact.then(|| pack_native(message));
     let flag = |is_set: bool| is_set.then_some(flat::TRUE.as_bytes());
 
     let mut added = Added::new();
@@ -79,6 +82,7 @@ fn translate_body(delivery: &Delivery<'_>, collected: Collected<'_>, out: &mut V
     add(flat::CLIENT, Some(message.publisher.as_bytes()).filter(|client| !client.is_empty()));
     add(flat::TOPIC, collected.names_topic.then_some(message.topic.as_bytes()));
     add(flat::TYPES, types.as_deref().map(str::as_bytes));
+    add(flat::NATIVE, native.as_deref().map(str::as_bytes));
 
     let provenance = Provenance {
         origin: message.origin,
@@ -95,6 +99,18 @@ fn translate_body(delivery: &Delivery<'_>, collected: Collected<'_>, out: &mut V
     let start = out.len();
     encode_record_body(out, collected.key, value, own.chain(added));
     out[start] = provenance.to_byte();
+}
+
+/// The time of receipt goes with it, since an expiry counts from then.
+fn pack_native(message: &Message<'_>) -> String {
+    BASE64.encode([&message.received.0.to_be_bytes()[..], message.native].concat())
+}
+
+fn unpack_native<'a>(text: &str, buffer: &'a mut Vec<u8>) -> Option<(Timestamp, &'a [u8])> {
+    buffer.clear();
+    BASE64.decode_vec(text, buffer).ok()?;
+    let (received, native) = buffer.split_first_chunk()?;
+    Some((Timestamp(i64::from_be_bytes(*received)), native))
 }
 
 fn stated_types(fields: &Fields<'_>) -> Option<String> {
@@ -148,19 +164,21 @@ pub fn topic_of<'a>(record: &Record<'a>, stream: &'a Stream, source: Source) -> 
     .unwrap_or(Cow::Borrowed(&topics.home))
 }
 
-/// A record as a reader of its partition gets it, and the way to its fields.
+/// A record as a reader of its partition gets it, and the way to its fields unless that is the
+/// usual one for its origin. `buffer` is for what its publisher sent, if the record has kept that.
 pub fn stored<'a>(
     record: &Record<'a>,
     topic: &'a str,
     (stream, part): (&Stream, u32),
     source: Source,
-) -> (Message<'a>, Describe) {
+    buffer: &'a mut Vec<u8>,
+) -> (Message<'a>, Option<Describe>) {
     let id =
         MessageId { source: stream.uuid().as_u64_pair().0, part, sequence: record.offset.0 as u64 };
     let qos = if source == Source::Unacknowledged { Qos::AtMostOnce } else { Qos::AtLeastOnce };
     let mut message = message(record, topic, id, qos);
     let Some((provenance, own)) = translated(record).filter(|_| source == Source::Collected) else {
-        return (message, describe);
+        return (message, None);
     };
     let added = |name: &str| {
         let (_, value) = record.headers().skip(own).find(|(found, _)| *found == name.as_bytes())?;
@@ -171,7 +189,12 @@ pub fn stored<'a>(
     if !provenance.own_id {
         message.id = added(flat::ID).and_then(MessageId::parse).unwrap_or(id);
     }
-    (message, describe_translated)
+    match added(flat::NATIVE).and_then(|text| unpack_native(text, buffer)) {
+        Some((received, native)) => {
+            (Message { origin: provenance.origin, received, native, ..message }, None)
+        }
+        None => (message, Some(describe_translated)),
+    }
 }
 
 /// How the broker made a record of a message, and how many of the headers are the publisher's.

@@ -11,7 +11,7 @@ use smallvec::SmallVec;
 
 use crate::codec::mqtt::{MAX_STRING_LEN, Properties, Property};
 use crate::message::flat::{self, Typed, Types};
-use crate::message::{Delivery, Fields, Kind, Message, Numeral, Origin, Value};
+use crate::message::{Delivery, Fields, Header, Kind, Message, Numeral, Origin, Value};
 use crate::time::Timestamp;
 
 const MILLIS_IN_SECOND: u64 = 1000;
@@ -33,9 +33,35 @@ pub fn describe<'a>(message: &Message<'a>) -> Fields<'a> {
         }
     }
     if fields.headers.iter().any(|header| header.name.starts_with("mq.")) {
+        let sent = fields.headers.clone();
         read_headers(&mut fields, message);
+        fields.is_inexact = !is_written_as(&fields, &sent);
     }
+    fields.is_inexact |= fields.omitted > 0;
     fields
+}
+
+/// Whether [`translate`] makes these same user properties of the fields.
+fn is_written_as(fields: &Fields<'_>, sent: &[Header<'_>]) -> bool {
+    let timestamp = fields.timestamp.map(Numeral::from);
+    let own = fields.headers.iter().map(|it| (&*it.name, it.value.kind, &*it.value.bytes));
+    let sent = sent.iter().map(|it| (&*it.name, it.value.kind, &*it.value.bytes));
+    let named = named_fields(fields, timestamp.as_ref());
+    own.chain(named.map(|(name, kind, bytes)| (name as &str, kind, bytes))).eq(sent)
+}
+
+/// The fields that follow the headers as user properties.
+fn named_fields<'a>(
+    fields: &'a Fields<'_>,
+    timestamp: Option<&'a Numeral>,
+) -> impl Iterator<Item = (&'static str, Kind, &'a [u8])> {
+    let all = [
+        fields.id.as_ref().map(|id| (flat::ID, id.kind, &*id.bytes)),
+        fields.key.as_deref().map(|key| (flat::KEY, Kind::String, key)),
+        timestamp.map(|time| (flat::TIMESTAMP, Kind::String, time.as_bytes())),
+        fields.null.then_some((flat::NULL, Kind::String, flat::TRUE.as_bytes())),
+    ];
+    all.into_iter().flatten()
 }
 
 fn read_headers(fields: &mut Fields<'_>, message: &Message<'_>) {
@@ -187,13 +213,7 @@ fn translate(delivery: &Delivery<'_>, now: Timestamp, block: &mut Block<'_, '_>)
         typed.push(Typed::id(flat::CORRELATION, id));
     }
     let timestamp = fields.timestamp.map(Numeral::from);
-    let added = [
-        fields.id.as_ref().map(|id| (flat::ID, id.kind, &*id.bytes)),
-        fields.key.as_deref().map(|key| (flat::KEY, Kind::String, key)),
-        timestamp.as_ref().map(|time| (flat::TIMESTAMP, Kind::String, time.as_bytes())),
-        fields.null.then_some((flat::NULL, Kind::String, flat::TRUE.as_bytes())),
-    ];
-    for (name, kind, bytes) in added.into_iter().flatten() {
+    for (name, kind, bytes) in named_fields(fields, timestamp.as_ref()) {
         typed.extend(block.header(name, kind, bytes));
     }
     if let Some(types) = Types::state(typed.iter().copied()) {

@@ -14,7 +14,7 @@ use crate::engine::group::GroupResult;
 use crate::engine::stream::{Catalog, PartitionId, Stream, StreamError, record};
 use crate::engine::{Isolation, Located, PartitionRequest, Position, Records, Request};
 use crate::message::{Delivery, Encodings};
-use crate::protocol::Context;
+use crate::protocol::{self, Context};
 use crate::time::{Instant, earliest};
 
 /// What one read asks for. It gets a whole batch even if that is more.
@@ -248,14 +248,15 @@ impl<T> Reader<T> {
             }
         };
         *budget = budget.saturating_sub(RECORD_COST);
-        let source = cursor.batch().source();
+        let (source, mut native) = (cursor.batch().source(), Vec::new());
         self.lanes.mark_moved(partition);
         let visited = cursor.visit(|record| {
             *budget = budget.saturating_sub(RECORD_COST + record.bytes().len());
             if self.lanes.claim(partition, record.offset) {
                 let topic = record::topic_of(record, &self.stream, source);
                 let (message, describe) =
-                    record::stored(record, &topic, (&self.stream, partition), source);
+                    record::stored(record, &topic, (&self.stream, partition), source, &mut native);
+                let describe = describe.unwrap_or(protocol::describe);
                 let delivery = Delivery::new(&message, describe, encodings);
                 if sink.wants(&self.consumer, &message)
                     && delivery.expires_at().is_none_or(|expiry| expiry >= cx.now.wall)

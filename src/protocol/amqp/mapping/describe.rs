@@ -20,6 +20,8 @@ pub fn describe<'a>(message: &Message<'a>) -> Fields<'a> {
     let mut fields = Fields {
         durable: Some(sections.header.as_ref().is_some_and(|header| header.value.durable)),
         no_subject: sections.properties.as_ref().is_none_or(|p| p.value.subject.is_none()),
+        // A translation always adds properties, and chooses its own encodings.
+        is_inexact: true,
         ..Fields::default()
     };
     read_headers(&mut fields, application, annotations.get(annotation::HEADERS));

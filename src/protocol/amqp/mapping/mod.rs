@@ -31,13 +31,14 @@ mod annotation {
     pub const CLIENT: &str = "x-opt-client";
     pub const ID: &str = "x-opt-id";
     pub const RECEIVED: &str = "x-opt-ts";
+    pub const TOPIC: &str = "x-opt-topic";
 
     /// Whether `name` travels as `mq.amqp.NAME`. Section 3.2.10 reserves all without the `x-`.
     pub fn is_carried(name: &str) -> bool {
         name.starts_with("x-")
             && !matches!(
                 name,
-                KEY | CONTENT_TYPE | UTF8 | RETAIN | HEADERS | CLIENT | ID | RECEIVED
+                KEY | CONTENT_TYPE | UTF8 | RETAIN | HEADERS | CLIENT | ID | RECEIVED | TOPIC
             )
     }
 }
@@ -127,6 +128,7 @@ fn write_with_meta(delivery: &Delivery<'_>, sections: &[u8], out: &mut Vec<u8>) 
         (annotation::ID, own.map_or(Data::String(assigned.as_str()), Data::from)),
         (annotation::RECEIVED, Data::Timestamp(amqp::Timestamp(message.received.0))),
         (annotation::CLIENT, Data::String(message.publisher)),
+        (annotation::TOPIC, Data::String(message.topic)),
     ];
     sections.encode_head(None, &supplied, out);
     out.extend_from_slice(sections.tail());
