@@ -17,6 +17,7 @@ fn a_queue_is_created_filled_peeked_at_purged_and_deleted() {
          --ack-timeout 30s --delivery-limit 5 --dead-letter failed",
     );
     assert_eq!(created, Ok("created jobs, which takes \"t\"\n".into()));
+    broker.run("queue create failed").unwrap();
     broker.run("stream create t").unwrap();
     let mqtt = format!("--mqtt={}", broker.addresses["mqtt"]);
     let sent = tercet().args(["pub", "$queue/jobs", "a\u{1b}[2J", "--qos=1", &mqtt]).status();

@@ -59,10 +59,16 @@ class Tercet:
     def url(self, protocol: str) -> str:
         return f"{protocol}://{self.addresses[protocol]}"
 
+    def address(self, protocol: str) -> tuple[str, int]:
+        host, port = self.addresses[protocol].split(":")
+        return host, int(port)
+
+    def manage(self, *arguments: str) -> None:
+        command = [str(self.binary), *arguments, "--http", self.addresses["http"]]
+        subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
+
     def create_stream(self, name: str, *configs: str) -> None:
-        command = [self.binary, "stream", "create", name, "--http", self.addresses["http"]]
-        command += [f"--config={config}" for config in configs]
-        subprocess.run(list(map(str, command)), check=True, stdout=subprocess.DEVNULL)
+        self.manage("stream", "create", name, *(f"--config={config}" for config in configs))
 
 
 @contextmanager

@@ -91,11 +91,6 @@ def suback(count: int, qos: int) -> bytes:
     return packet(0x90, b"\0\1" + bytes([qos]) * count)
 
 
-def address(broker: Tercet) -> tuple[str, int]:
-    host, port = broker.addresses["mqtt"].split(":")
-    return host, int(port)
-
-
 def exchange(client: socket.socket, request: bytes, answer: bytes) -> None:
     client.sendall(request)
     received = b""
@@ -105,7 +100,7 @@ def exchange(client: socket.socket, request: bytes, answer: bytes) -> None:
 
 
 def join(broker: Tercet, name: bytes, durable: bool = False, known: bool = False) -> socket.socket:
-    client = socket.create_connection(address(broker), PATIENCE)
+    client = socket.create_connection(broker.address("mqtt"), PATIENCE)
     client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
     exchange(client, connect(name, durable), connack(known))
     return client
@@ -294,7 +289,7 @@ def storm(broker: Tercet, count: int, durable: bool, known: bool) -> tuple[float
     ]
     clients = [socket.socket(type=socket.SOCK_STREAM | socket.SOCK_NONBLOCK) for _ in scripts]
     unfinished = {client.fileno(): script for client, script in zip(clients, scripts, strict=True)}
-    target, pid = address(broker), broker.process.pid
+    target, pid = broker.address("mqtt"), broker.process.pid
     with select.epoll() as poller:
         began, broker_before, load_before = time.monotonic(), cpu_ns(pid), time.process_time()
         for client in clients:

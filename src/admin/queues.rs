@@ -147,13 +147,9 @@ pub(super) async fn create(
         max_age: new.max_age_ms.map(Duration::from_millis),
         ack_timeout: new.ack_timeout_ms.map(Duration::from_millis),
         delivery_limit: new.delivery_limit,
-        dead_letter: new.dead_letter.clone(),
+        dead_letter: new.dead_letter,
     };
     shards.ask_queue(&new.name, QueueRequest::Create(spec)).await?;
-    // So that its consumers can attach now. If this fails, the first dead letter makes it.
-    if let Some(dead_letter) = new.dead_letter {
-        shards.ask_queue(&dead_letter, QueueRequest::Ensure(QueueSpec::default())).await.ok();
-    }
     Ok((StatusCode::CREATED, shards.describe_queue(&new.name).await?))
 }
 

@@ -88,10 +88,16 @@ impl Segment {
 
     /// The span that holds `offset`, which is one of this segment's.
     pub fn span_at(&self, offset: Offset) -> Span {
+        self.spans_from(offset, 0)
+    }
+
+    /// That span and, as one with it, those that begin within `len` bytes of it.
+    pub(super) fn spans_from(&self, offset: Offset, len: u64) -> Span {
         let after = self.index.partition_point(|entry| entry.from <= offset);
         let entry = self.index[after - 1];
+        let beyond = self.index[after..].iter().find(|next| next.position >= entry.position + len);
         let (end, end_position) =
-            self.index.get(after).map_or((self.offsets.end, self.len), |e| (e.from, e.position));
+            beyond.map_or((self.offsets.end, self.len), |e| (e.from, e.position));
         Span { segment: self.id, offsets: entry.from..end, bytes: entry.position..end_position }
     }
 
@@ -122,8 +128,12 @@ pub struct Span {
 }
 
 impl Span {
+    pub(super) fn len(&self) -> u64 {
+        self.bytes.end - self.bytes.start
+    }
+
     pub(super) fn read_op(&self) -> FileOp {
-        let len = (self.bytes.end - self.bytes.start) as usize;
+        let len = self.len() as usize;
         FileOp::Read { file: FileName::Segment(self.segment), position: self.bytes.start, len }
     }
 

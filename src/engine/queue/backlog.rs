@@ -234,6 +234,17 @@ impl Backlog {
         }
     }
 
+    /// Whether the messages that follow this one lie so close that each extent of the spool has some.
+    pub fn is_dense_from(&mut self, number: Number, table: &Table) -> bool {
+        const WIDEST_STEP: u64 = 16;
+        let is_long = self.next.0 - number.0 > 4 * CHUNK_LEN;
+        let entries = &self.chunk(number.chunk(), table).entries;
+        let mut places = entries.iter().flatten().filter_map(Entry::place);
+        let (Some(first), Some(last)) = (places.next(), places.next_back()) else { return false };
+        let steps = places.count() as u64 + 1;
+        is_long && last.offset.0.abs_diff(first.offset.0) <= steps * WIDEST_STEP
+    }
+
     pub fn has(&mut self, number: Number, table: &Table) -> bool {
         self.chunk(number.chunk(), table).entries.get(number.index()).is_some_and(Option::is_some)
     }

@@ -254,7 +254,11 @@ impl Engine {
         } else if queue.is_page_awaited {
             return Fetched::Later;
         }
+        let is_dense = queue.backlog.is_dense_from(number, self.store.table());
         let page = self.fetch_page(place, Reader::Queue(id));
+        if is_dense {
+            self.read_spool_ahead(place);
+        }
         let queue = self.queues.touch(id);
         queue.is_page_awaited = page.is_none();
         page.map_or(Fetched::Later, |page| {

@@ -104,6 +104,12 @@ impl Engine {
         self.read_or_wait((place, here, reader))
     }
 
+    pub(in crate::engine) fn read_spool_ahead(&mut self, place: Place) {
+        if place.spool == self.spool.own {
+            self.store.read_ahead(place.log(), place.offset);
+        }
+    }
+
     pub(in crate::engine) fn read_for(&mut self, waiter @ (_, core, reader): Waiter) {
         if let Some(page) = self.read_or_wait(waiter) {
             self.give_page(core, reader, page);

@@ -16,6 +16,8 @@ use crate::log::state::header_of;
 use crate::log::{Damage, FileName, FileOutput, LogId, Priority, SegmentId, StorageError};
 
 const LOADS_IN_FLIGHT: usize = 4;
+/// How far a log is read ahead, in loads of the size of an extent. One load is left for others.
+const LOADS_AHEAD: usize = LOADS_IN_FLIGHT - 1;
 
 #[derive(Debug)]
 pub enum Read {
@@ -91,6 +93,32 @@ impl Store {
         Read::Ready { chunks, next }
     }
 
+    /// Loads what follows `from`, for a reader that will want all of it. A spool's extents are short,
+    /// so several are read at once.
+    pub fn read_ahead(&mut self, id: LogId, mut from: Offset) {
+        let most = self.sizes.extent as u64;
+        let mut left = (LOADS_AHEAD as u64 * most).min(self.sizes.cache as u64 / 4);
+        while let log = &self.logs[&id]
+            && (log.head.start..log.flushed()).contains(&from)
+            && log.damage.is_none()
+            && self.loads.in_flight.len() < LOADS_AHEAD
+        {
+            let (len, end) = match (self.cache.get(id, from), self.loads.covering(id, from)) {
+                (Some(extent), _) => (extent.len_on_disk() as u64, extent.offsets.end),
+                (None, Some(span)) => (span.len(), span.offsets.end),
+                (None, None) if left < most => return,
+                (None, None) => {
+                    let span = log.segment_at(from).spans_from(from, most);
+                    let (len, end) = (span.len(), span.offsets.end);
+                    self.load(span, false);
+                    (len, end)
+                }
+            };
+            let Some(rest) = left.checked_sub(len) else { return };
+            (left, from) = (rest, end);
+        }
+    }
+
     /// An offset at or before the first record with a timestamp of `time` or later.
     pub fn offset_near(&self, id: LogId, time: i64) -> Offset {
         let log = &self.logs[&id];
@@ -108,7 +136,8 @@ impl Store {
 
     fn load(&mut self, span: Span, is_awaited: bool) {
         let (segment, position) = (span.segment, span.bytes.start);
-        if self.loads.position(segment, position).is_some() {
+        let holds_it = |other: &Span| other.segment == segment && other.bytes.contains(&position);
+        if self.loads.in_flight.iter().any(holds_it) {
             return;
         }
         if self.loads.in_flight.len() < LOADS_IN_FLIGHT {
@@ -159,6 +188,10 @@ impl Store {
 impl Loads {
     pub fn is_reading(&self, log: LogId) -> bool {
         self.in_flight.iter().any(|span| span.segment.log == log)
+    }
+
+    fn covering(&self, log: LogId, offset: Offset) -> Option<&Span> {
+        self.in_flight.iter().find(|span| span.segment.log == log && span.offsets.contains(&offset))
     }
 
     fn position(&self, segment: SegmentId, position: u64) -> Option<usize> {
