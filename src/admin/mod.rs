@@ -1,5 +1,6 @@
 //! The HTTP API, on a control thread of its own. It reaches the shards through their channels.
 
+mod explain;
 mod groups;
 mod queues;
 mod records;
@@ -20,6 +21,7 @@ use tokio::sync::oneshot;
 use crate::mesh::Core;
 use crate::runtime::Control;
 use crate::shard::{Answer, Command};
+use crate::time::Timestamp;
 
 /// Dropping it stops the server.
 pub struct Admin {
@@ -44,6 +46,7 @@ impl Admin {
             .route("/v1/queues/{name}", get(queues::get).delete(queues::delete))
             .route("/v1/queues/{name}/messages", get(queues::peek))
             .route("/v1/queues/{name}/purge", post(queues::purge))
+            .route("/v1/explain", post(explain::post))
             .route("/v1/groups", get(groups::list))
             .route("/v1/groups/{name}", get(groups::get).delete(groups::delete))
             .route("/v1/groups/{name}/reset", post(groups::reset))
@@ -83,6 +86,10 @@ impl Shards {
             Problem(StatusCode::SERVICE_UNAVAILABLE, "the broker is busy or stopping".into())
         })
     }
+}
+
+fn now() -> Timestamp {
+    Timestamp(std::time::UNIX_EPOCH.elapsed().map_or(0, |time| time.as_millis() as i64))
 }
 
 /// Every failure is answered as `{"error": "..."}`.

@@ -15,7 +15,6 @@ use crate::config::Limits;
 use crate::engine::stream::{PartitionId, Stream, StreamError, record};
 use crate::engine::{Described, Isolation, PartitionRequest, Position, Reply};
 use crate::protocol::reader::Start;
-use crate::time::Timestamp;
 
 const MOST_RECORDS: usize = 1000;
 /// A page ends with the record that takes it to this many bytes.
@@ -65,8 +64,7 @@ pub(super) async fn read(
 
 /// `field` names it in a complaint.
 pub(super) fn start_at(field: &str, text: &str) -> Result<Start, Problem> {
-    let now = Timestamp(std::time::UNIX_EPOCH.elapsed().map_or(0, |time| time.as_millis() as i64));
-    Start::parse(text, now)
+    Start::parse(text, super::now())
         .map_err(|error| Problem(StatusCode::BAD_REQUEST, format!("{field}: {error}")))
 }
 

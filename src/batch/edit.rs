@@ -29,6 +29,14 @@ pub fn set_source(batch: &mut [u8], source: Source) {
     update_checksum(batch);
 }
 
+/// Sets whether the batch [retains](BatchHeader::retains), and the checksum. Costs nothing if that is right.
+pub fn set_retains(batch: &mut [u8], retains: bool) {
+    if header(batch).retains() != retains {
+        put(batch, at::ATTRIBUTES, (header(batch).attributes() ^ attribute::RETAINS).to_be_bytes());
+        update_checksum(batch);
+    }
+}
+
 /// Gives every record the broker's time `now`, and sets the checksum.
 pub fn set_log_append_time(batch: &mut [u8], now: i64) {
     let attributes = header(batch).attributes() | attribute::LOG_APPEND_TIME;

@@ -39,6 +39,7 @@ pub(super) mod attribute {
     pub const CONTROL: u16 = 1 << 5;
     pub const DELETE_HORIZON: u16 = 1 << 6;
     // Ours, at the far end of the bits that Kafka leaves unused and its clients ignore.
+    pub const RETAINS: u16 = 1 << 12;
     pub const UNACKNOWLEDGED: u16 = 1 << 13;
     pub const COLLECTED: u16 = 1 << 14;
 }
@@ -214,6 +215,11 @@ impl<'a> BatchHeader<'a> {
             bits if bits & attribute::UNACKNOWLEDGED != 0 => Source::Unacknowledged,
             _ => Source::Produced,
         }
+    }
+
+    /// Whether some record asks to be its topic's retained message.
+    pub fn retains(&self) -> bool {
+        self.attributes() & attribute::RETAINS != 0
     }
 
     /// The number of records, as declared.

@@ -24,7 +24,8 @@ pub use builder::{BatchBuilder, Producer};
 pub use compression::Compression;
 pub use cursor::{Cursor, take_first};
 pub use edit::{
-    set_base_offset, set_leader_epoch, set_log_append_time, set_max_timestamp, set_source,
+    set_base_offset, set_leader_epoch, set_log_append_time, set_max_timestamp, set_retains,
+    set_source,
 };
 pub use error::BatchError;
 pub use header::{BatchHeader, HEADER_LEN, NO_TIMESTAMP, Source, TimestampType};
@@ -33,7 +34,7 @@ pub use partitioner::{murmur2, partition_for_key};
 pub use record::{Header, Headers, Record, Records, encode_record, encode_record_body};
 pub use retain::retain;
 pub use transaction::marker;
-pub use validate::{Summary, validate};
+pub use validate::{Summary, validate, validate_each};
 pub use view::{Batch, Batches, batches};
 
 #[cfg(test)]

@@ -1,6 +1,6 @@
 //! What a broker checks of a produced batch before it stores the bytes as they are.
 
-use super::{Batch, BatchError, BatchHeader, HEADER_LEN, TimestampType};
+use super::{Batch, BatchError, BatchHeader, HEADER_LEN, Record, TimestampType};
 
 /// What [`validate`] learnt from the records.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -20,6 +20,17 @@ pub fn validate(
     scratch: &mut Vec<u8>,
     inflate_limit: usize,
 ) -> Result<Summary, BatchError> {
+    validate_each(batch, scratch, inflate_limit, |_| {})
+}
+
+/// The same, and shows each record to `inspect` on the way.
+#[inline]
+pub fn validate_each(
+    batch: &Batch<'_>,
+    scratch: &mut Vec<u8>,
+    inflate_limit: usize,
+    mut inspect: impl FnMut(&Record<'_>),
+) -> Result<Summary, BatchError> {
     batch.verify_checksum()?;
     check_header(batch)?;
 
@@ -31,6 +42,7 @@ pub fn validate(
             return Err(BatchError::BadOffsetDeltas);
         }
         expected += 1;
+        inspect(&record);
         summary.max_timestamp = summary.max_timestamp.max(record.timestamp);
         summary.has_null_key |= record.key.is_none();
     }

@@ -3,6 +3,7 @@
 mod address;
 mod api;
 mod data;
+mod explain;
 mod group;
 mod logging;
 mod mqtt;
@@ -49,6 +50,8 @@ enum Command {
     /// Manage consumer groups and their offsets
     #[command(subcommand)]
     Group(group::Group),
+    /// Show where a message would go and what its consumers would see, without sending it
+    Explain(Box<explain::Explain>),
     /// Show what a running broker is doing
     Status(status::Status),
     /// Check or repair the data directory of a broker that is stopped
@@ -65,6 +68,7 @@ pub fn run() -> ExitCode {
         Command::Stream(stream) => stream.run(),
         Command::Queue(queue) => queue.run(),
         Command::Group(group) => group.run(),
+        Command::Explain(explain) => explain.run(),
         Command::Status(status) => status.run(),
         Command::Data(data) => data.run(),
     };

@@ -95,7 +95,7 @@ impl Publish {
     }
 }
 
-fn header(text: &str) -> Result<(String, String), &'static str> {
+pub fn header(text: &str) -> Result<(String, String), &'static str> {
     let (name, value) = text.split_once('=').ok_or("expected NAME=VALUE")?;
     Ok((name.into(), value.into()))
 }

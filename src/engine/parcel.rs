@@ -6,7 +6,6 @@ use super::pressure::Publisher;
 use super::publish::Passage;
 use super::queue::QueueId;
 use super::stream::Incoming;
-use super::ticket::TicketId;
 use crate::buffer::{SHARE_FROM, Slice};
 use crate::message::Message;
 
@@ -37,7 +36,7 @@ pub(super) enum Purpose {
     /// The core owns its topic.
     Retain(Passage),
     /// It was sent straight to this queue of the core's.
-    Enqueue(QueueId, Option<TicketId>),
+    Enqueue(QueueId, Passage),
 }
 
 pub(super) enum Content<'a> {

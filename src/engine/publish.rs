@@ -9,14 +9,12 @@ use super::parcel::{Content, Parcel, Purpose};
 use super::pressure::{Bottleneck, Publisher};
 use super::relay::{Address, Sender};
 use super::routing::{Collector, Matches};
-use super::stream::record::{self, Collected};
+use super::stream::record;
 use super::stream::{Incoming, PartitionId, Stream, StreamId};
 use super::ticket::{Holder, TicketId};
 use super::{ConnectionId, Consumers, Engine, Outcome, Publish, Refusal, Target, Will};
-use crate::batch::partition_for_key;
 use crate::log::LogId;
 use crate::mesh::{Core, Slot};
-use crate::message::topic::has_wildcard;
 use crate::message::{Delivery, Encodings, Message, Origin, Qos};
 use crate::time::Timestamp;
 
@@ -39,13 +37,13 @@ struct Records {
 }
 
 /// A message, and where it goes.
-struct Admitted<'w, 'm> {
-    delivery: Delivery<'m>,
-    matches: &'w mut Matches,
+pub(super) struct Admitted<'w, 'm> {
+    pub delivery: Delivery<'m>,
+    pub matches: &'w mut Matches,
     records: &'w Records,
     /// The stream that it was sent straight to, and the core that retains it.
     stream: Option<StreamId>,
-    keeper: Option<Core>,
+    pub keeper: Option<Core>,
     /// Some destination writes it to disk.
     is_durable: bool,
 }
@@ -193,9 +191,9 @@ impl Engine {
     }
 
     /// Finds a message's destinations, and a reason for which one of them would refuse it. A record
-    /// is not for the stream that it was produced to, and is not retained.
+    /// is not for the stream that it was produced to.
     #[inline]
-    fn route<'w, 'm>(
+    pub(super) fn route<'w, 'm>(
         &self,
         message: &'m Message<'m>,
         addressed: Option<&Stream>,
@@ -210,9 +208,8 @@ impl Engine {
         if let Some(source) = produced_to {
             matches.collectors.retain(|collector| collector.stream != source);
         }
-        let is_retained = message.retain
-            && produced_to.is_none()
-            && addressed.is_none_or(|stream| !stream.topics.filters.is_empty());
+        let is_retained =
+            message.retain && addressed.is_none_or(|stream| !stream.topics.filters.is_empty());
         let keeper = is_retained.then(|| self.placement.owner(Slot::of_name(message.topic)));
         let is_queued = message.qos > Qos::AtMostOnce
             && (matches.is_kept_here || matches.is_refused || !matches.keeping_cores.is_empty());
@@ -298,8 +295,8 @@ impl Engine {
                     Content::Message(message, Purpose::Retain(passage)) => {
                         engine.keep_retained(&message, (sender, from), passage);
                     }
-                    Content::Message(message, Purpose::Enqueue(id, ticket)) => {
-                        engine.take_addressed(id, &message, (sender, from), ticket);
+                    Content::Message(message, Purpose::Enqueue(id, passage)) => {
+                        engine.take_addressed(id, &message, (sender, from), passage);
                     }
                     Content::Message(message, Purpose::Deliver(passage)) => {
                         engine.routes.find(message.topic, matches);
@@ -333,26 +330,12 @@ impl Engine {
     ) -> Option<Refusal> {
         records.bodies.clear();
         records.bodies.shrink_to(LARGEST_KEPT);
-        let (topic, mut refusal) = (delivery.message.topic, None);
+        let mut refusal = None;
         for collector in collectors {
             let stream = self.catalog.by_id(collector.stream).expect("a routed stream is in use");
-            let filter = stream.topics.filters.get(collector.filter);
-            let names_topic =
-                topic != stream.topics.home || filter.is_some_and(|f| has_wildcard(&f.pattern));
-            let needs_key = names_topic || stream.settings.policy.compaction.is_some();
-            let key = (filter
-                .and_then(|filter| topic.split('/').nth(filter.key_level?))
-                .map(str::as_bytes))
-            .or_else(|| delivery.fields().key.as_deref())
-            .or(needs_key.then_some(topic.as_bytes()));
-            // Without a key the topic still picks the partition, which keeps each publisher's order.
-            let index =
-                partition_for_key(key.unwrap_or(topic.as_bytes()), stream.definition.partitions);
-            let partition = PartitionId { stream: collector.stream, index };
-
+            let (collected, partition) = record::place(delivery, stream, collector.filter);
             let start = records.bodies.len();
-            let timestamp =
-                record::write_body(delivery, Collected { key, names_topic }, &mut records.bodies);
+            let timestamp = record::write_body(delivery, collected, &mut records.bodies);
             records.places.push((partition, timestamp, start..records.bodies.len()));
             if records.bodies.len() - start > stream.settings.max_message {
                 refusal = Some(Refusal::TooLarge);

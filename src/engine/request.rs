@@ -26,6 +26,7 @@ use crate::buffer::Slice;
 use crate::log::Aborted;
 use crate::mesh::{Core, Slot};
 use crate::message::Qos;
+use crate::message::topic::{QUEUE_PREFIX, STREAM_PREFIX};
 use crate::time::Timestamp;
 
 /// A connection on one core. The generation tells it from earlier users of its index.
@@ -294,6 +295,17 @@ pub enum TargetKind {
 }
 
 impl<'a> Target<'a> {
+    /// What a valid topic, or an address in its place, names.
+    #[inline]
+    pub fn of(topic: &'a str) -> Self {
+        match topic.as_bytes() {
+            [b'$', ..] => (topic.strip_prefix(STREAM_PREFIX).map(Self::Stream))
+                .or(topic.strip_prefix(QUEUE_PREFIX).map(Self::Queue))
+                .unwrap_or(Self::Topic(topic)),
+            _ => Self::Topic(topic),
+        }
+    }
+
     pub fn new(kind: TargetKind, name: &'a str) -> Self {
         match kind {
             TargetKind::Topic => Self::Topic(name),

@@ -6,6 +6,7 @@ use std::collections::BTreeMap;
 
 use serde_json::Value as Json;
 
+use super::topic::is_address;
 use super::{Fields, Kind, Message, Origin, Value};
 
 pub const ID: &str = "mq.id";
@@ -51,7 +52,9 @@ impl Fields<'_> {
         self.headers.retain(|header| {
             let is_reserved = matches!(&*header.name, TOPIC | CLIENT | TYPES | NATIVE);
             let is_known = match &*header.name {
-                TOPIC => *header.value.bytes == *message.topic.as_bytes(),
+                TOPIC => header.value.text().is_some_and(|topic| {
+                    topic == message.topic || (message.origin == Origin::Kafka && is_address(topic))
+                }),
                 // A stream processor has copied it from its input.
                 name => name == NATIVE && message.origin == Origin::Kafka,
             };

@@ -5,6 +5,10 @@ use thiserror::Error;
 pub const MAX_LEVELS: usize = 128;
 pub const MAX_LEN: usize = 65_535;
 
+/// Where a topic is expected, these begin the name of a stream or a queue instead.
+pub const STREAM_PREFIX: &str = "$stream/";
+pub const QUEUE_PREFIX: &str = "$queue/";
+
 #[derive(Clone, Copy, Debug, Error, PartialEq, Eq)]
 pub enum TopicError {
     #[error("it is empty")]
@@ -89,6 +93,10 @@ pub fn overlap(a: &str, b: &str) -> bool {
             _ => return false,
         }
     }
+}
+
+pub fn is_address(topic: &str) -> bool {
+    topic.starts_with(STREAM_PREFIX) || topic.starts_with(QUEUE_PREFIX)
 }
 
 #[cfg(test)]

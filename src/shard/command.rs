@@ -5,8 +5,10 @@ use std::sync::Arc;
 use hdrhistogram::Histogram;
 
 use super::Server;
+use crate::engine::forecast::{Forecast, Probe};
 use crate::engine::stream::{NewStream, Stream, StreamError};
 use crate::engine::{ConnectionId, Counters, Listing, QueueFigures, Reply, Request, Token};
+use crate::message::Origin;
 
 /// Takes the answer to whoever asked. It must not block.
 pub type Answer<T> = Box<dyn FnOnce(T) + Send>;
@@ -21,6 +23,8 @@ pub enum Command {
     ListQueues(Answer<Vec<(Arc<Listing>, QueueFigures)>>),
     /// A request that has exactly one reply.
     Ask(Request, Answer<Reply>),
+    /// With the protocol of each destination that is a connection.
+    Forecast(Probe, Answer<(Forecast, Vec<Option<Origin>>)>),
     Stop,
 }
 
@@ -73,6 +77,16 @@ impl Server {
             Command::Ask(request, answer) => {
                 let token = Token(self.asked.insert(answer) as u64);
                 self.engine.submit(CONTROL, [(token, request)]);
+            }
+            Command::Forecast(probe, answer) => {
+                let mut forecast = self.engine.forecast(probe);
+                let protocols = forecast.destinations.iter_mut().map(|destination| {
+                    let connection = self.connections.get(destination.connection?)?;
+                    destination.name = connection.protocol.client()?.to_string();
+                    Some(connection.socket.protocol)
+                });
+                let protocols = protocols.collect();
+                answer((forecast, protocols));
             }
             Command::Stop => self.stop(),
         }

@@ -14,6 +14,7 @@ mod members;
 mod membership;
 pub(super) mod named;
 mod note;
+mod prospect;
 mod restore;
 mod shared;
 

@@ -165,6 +165,13 @@ impl Engine {
         removed.map(|(_, filter)| self.remove_subscription(subscriber, &filter)).is_some()
     }
 
+    pub(in crate::engine) fn filters_of(&self, subscriber: Subscriber) -> Vec<String> {
+        let all = self.subscriptions.by_connection.get(&subscriber.connection).into_iter();
+        let own =
+            all.flat_map(|it| &it.in_order).filter(|(channel, _)| *channel == subscriber.channel);
+        own.map(|(_, filter)| filter.to_string()).collect()
+    }
+
     fn is_subscribed(&self, subscriber: Subscriber) -> bool {
         self.subscriptions.by_connection.get(&subscriber.connection).is_some_and(|filters| {
             filters

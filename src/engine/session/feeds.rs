@@ -77,6 +77,13 @@ impl Engine {
         })
     }
 
+    pub(in crate::engine) fn topic_filters(&self, id: QueueId) -> impl Iterator<Item = String> {
+        self.feeds(id).filter_map(|(feed, _)| match feed {
+            Feed::Topic(filter) => Some(filter),
+            _ => None,
+        })
+    }
+
     pub(in crate::engine) fn has_feed(&self, id: QueueId, feed: Feed) -> bool {
         self.store.table().len_of::<Subscription>(&(id, feed)).is_some()
     }

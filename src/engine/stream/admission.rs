@@ -5,10 +5,11 @@ use bytes::Bytes;
 
 use super::{PartitionId, Stream, StreamError, Streams, Timestamps, record};
 use crate::batch::{self, Batch, BatchError, NO_TIMESTAMP, Source};
-use crate::engine::routing::Matches;
 use crate::engine::{Engine, PartitionRequest, Reply};
-use crate::message::Qos;
+use crate::message::{Message, MessageId, Qos};
 use crate::time::Timestamp;
+
+const ROUTING_COST: usize = 128;
 
 impl Engine {
     /// The error is the reply, if the request has one.
@@ -33,7 +34,7 @@ impl Engine {
                 (*inflated, self.work) = (*inflated + spent, self.work + spent);
                 let stream = stream.clone();
                 let batch = checked
-                    .and_then(|batch| self.check_destinations(&stream, batch))
+                    .and_then(|(batch, largest)| self.check_destinations(&stream, batch, largest))
                     .map_err(|error| Reply::Produced(Err(error)))?;
                 Ok(PartitionRequest::Produce { batch, qos })
             }
@@ -42,39 +43,70 @@ impl Engine {
         }
     }
 
-    /// Refuses a batch if a queue that is full would have to take one of its records.
-    fn check_destinations(&mut self, stream: &Stream, bytes: Bytes) -> Result<Bytes, StreamError> {
-        if !self.routes.has_refusals() || stream.topics.filters.is_empty() {
+    /// Whether anything could refuse a record of a batch, as far as can be told without looking.
+    fn may_refuse(&mut self, stream: &Stream, batch: &Batch<'_>, largest: usize) -> bool {
+        // A copy may gain the topic, and a key, and have its own key and topic again as headers.
+        let copied = 4 * largest + 2 * usize::from(u16::MAX);
+        self.routes.has_refusals()
+            || !(self.damaged.is_empty()
+                && self.damaged_spools.is_empty()
+                && self.unavailable.is_empty())
+            || (batch.retains() && !self.shelf.full.is_empty())
+            || stream.topics.has_addresses()
+            || (self.streams.overlaps.strictest.is_some_and(|limit| copied > limit)
+                && self.is_collected(stream))
+    }
+
+    /// Refuses a batch if another destination would refuse one of its records.
+    fn check_destinations(
+        &mut self,
+        stream: &Stream,
+        bytes: Bytes,
+        largest: usize,
+    ) -> Result<Bytes, StreamError> {
+        let batch = Batch::parse(&bytes)?;
+        let is_promised = batch.source() == Source::Produced && !stream.topics.filters.is_empty();
+        if !is_promised || !self.may_refuse(stream, &batch, largest) {
             return Ok(bytes);
         }
-        let batch = Batch::parse(&bytes)?;
-        let records = batch.records(&mut self.streams.scratch, self.limits.inflated_batch)?;
-        let mut matches = Matches::default();
-        let is_refused = batch.source() == Source::Produced
-            && records.flatten().any(|record| {
-                let topic = stream.topics.of_record(record.key, record::claimed_topic(&record));
-                topic.inspect(|topic| self.routes.find(topic, &mut matches)).is_ok()
-                    && matches.is_refused
-            });
-        if is_refused { Err(StreamError::QueueFull) } else { Ok(bytes) }
+        let mut scratch = std::mem::take(&mut self.streams.scratch);
+        let records = batch.records(&mut scratch, self.limits.inflated_batch)?;
+        let refusal = self.with_workspace(|engine, workspace| {
+            records.flatten().find_map(|record| {
+                engine.work += ROUTING_COST + record.bytes().len();
+                let topic = record::topic_of(&record, stream, Source::Produced);
+                // Its producer is answered whatever its header says.
+                let qos = Qos::AtLeastOnce;
+                let message =
+                    Message { qos, ..record::message(&record, &topic, MessageId::default(), qos) };
+                engine.refusal_of_record(&message, stream.id(), workspace)
+            })
+        });
+        self.streams.scratch = scratch;
+        refusal.map_or(Ok(bytes), |refusal| Err(StreamError::Refused(refusal)))
     }
 }
 
-/// Returns the batch as it is to be stored: with its records untouched, and mostly uncopied.
+/// Returns the batch as it is to be stored: with its records untouched, and mostly uncopied. With
+/// it comes the length of its largest record.
 fn check_batch(
     stream: &Stream,
     bytes: Bytes,
     (qos, now): (Qos, Timestamp),
     scratch: &mut Vec<u8>,
     inflate_limit: usize,
-) -> Result<Bytes, StreamError> {
+) -> Result<(Bytes, usize), StreamError> {
     let batch = Batch::parse(&bytes)?;
     if batch.total_len() < bytes.len() {
         return Err(StreamError::BadRecord("a request may hold only one batch for each partition"));
     } else if bytes.len() > stream.settings.max_message {
         return Err(StreamError::TooLarge { limit: stream.settings.max_message });
     }
-    let summary = batch::validate(&batch, scratch, inflate_limit)?;
+    let (mut retains, mut largest) = (false, 0);
+    let summary = batch::validate_each(&batch, scratch, inflate_limit, |record| {
+        retains |= record::is_retained(record);
+        largest = largest.max(record.bytes().len());
+    })?;
     if summary.has_null_key && stream.settings.policy.compaction.is_some() {
         return Err(StreamError::BadRecord("a compacted stream takes no record without a key"));
     }
@@ -98,8 +130,9 @@ fn check_batch(
         Timestamps::Appended => true,
     };
     let source = if qos == Qos::AtMostOnce { Source::Unacknowledged } else { Source::Produced };
-    if !is_stamped && (batch.source(), batch.max_timestamp()) == (source, summary.max_timestamp) {
-        return Ok(bytes);
+    let is_as_stored = (batch.source(), batch.retains()) == (source, retains);
+    if !is_stamped && is_as_stored && batch.max_timestamp() == summary.max_timestamp {
+        return Ok((bytes, largest));
     }
     let mut edited = bytes.to_vec();
     match is_stamped {
@@ -107,5 +140,6 @@ fn check_batch(
         false => batch::set_max_timestamp(&mut edited, summary.max_timestamp),
     }
     batch::set_source(&mut edited, source);
-    Ok(edited.into())
+    batch::set_retains(&mut edited, retains);
+    Ok((edited.into(), largest))
 }

@@ -84,7 +84,7 @@ impl Engine {
                 let changes =
                     partition.producers.record(id, &header, base, self.now, self.limits.producers);
                 partition.next += header.record_count().into();
-                partition.router.note_produced(partition.next);
+                partition.router.note_produced(partition.next, header.retains());
                 if partition.producers.open_from(header.producer_id()) == Some(base) {
                     partition.unstable.open(base);
                 }

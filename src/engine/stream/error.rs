@@ -3,6 +3,7 @@
 use thiserror::Error;
 
 use crate::batch::{BatchError, Offset};
+use crate::engine::Refusal;
 
 #[derive(Clone, Debug, Error, PartialEq, Eq)]
 pub enum StreamError {
@@ -38,8 +39,9 @@ pub enum StreamError {
     StaleEpoch,
     #[error("the broker's disk is full or failing")]
     DiskUnavailable,
-    #[error("a queue, a session or a shared subscription that would take a record is full")]
-    QueueFull,
+    /// By a destination of one of its records.
+    #[error(transparent)]
+    Refused(Refusal),
     #[error("a write failed, and the batch may or may not be stored")]
     Unknown,
     #[error("the partition is damaged; the broker's log names the file")]

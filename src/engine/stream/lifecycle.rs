@@ -35,6 +35,8 @@ pub(super) struct Overlaps {
     with_wildcard: Vec<Arc<Stream>>,
     overlapped: BTreeSet<StreamId>,
     has_given_up: bool,
+    /// No stream that collects has had a lower limit on a message.
+    pub strictest: Option<usize>,
 }
 
 impl Overlaps {
@@ -105,7 +107,10 @@ impl Engine {
     }
 
     fn find_overlaps(&mut self, stream: &Arc<Stream>) {
-        let Overlaps { with_wildcard, overlapped, has_given_up } = &mut self.streams.overlaps;
+        let Overlaps { with_wildcard, overlapped, has_given_up, strictest } =
+            &mut self.streams.overlaps;
+        let limit = Some(stream.settings.max_message).filter(|_| !stream.topics.filters.is_empty());
+        *strictest = strictest.iter().copied().chain(limit).min();
         let is_wild = stream.topics.published().any(has_wildcard);
         let compared = with_wildcard.iter().chain(is_wild.then_some(stream));
         *has_given_up |=

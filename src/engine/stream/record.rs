@@ -6,11 +6,11 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
 use smallvec::SmallVec;
 
-use super::Stream;
 use super::provenance::Provenance;
-use crate::batch::{NO_TIMESTAMP, Record, Source, encode_record_body};
+use super::{PartitionId, Stream};
+use crate::batch::{NO_TIMESTAMP, Record, Source, encode_record_body, partition_for_key};
 use crate::message::flat::{self, Typed, Types};
-use crate::message::topic::check_topic;
+use crate::message::topic::{check_topic, has_wildcard};
 use crate::message::{
     Delivery, Describe, Fields, Kind, Message, MessageId, Numeral, Origin, Qos, Value,
 };
@@ -22,6 +22,26 @@ pub struct Collected<'a> {
     pub key: Option<&'a [u8]>,
     /// The stream's name does not tell the topic, so a header must.
     pub names_topic: bool,
+}
+
+/// What a stream adds to a message that matched its filter with this index, and where it puts it.
+#[inline]
+pub fn place<'a>(
+    delivery: &'a Delivery<'_>,
+    stream: &Stream,
+    filter: usize,
+) -> (Collected<'a>, PartitionId) {
+    let (topic, filter) = (delivery.message.topic, stream.topics.filters.get(filter));
+    let names_topic =
+        topic != stream.topics.home || filter.is_some_and(|f| has_wildcard(&f.pattern));
+    let needs_key = names_topic || stream.settings.policy.compaction.is_some();
+    let key =
+        (filter.and_then(|filter| topic.split('/').nth(filter.key_level?)).map(str::as_bytes))
+            .or_else(|| delivery.fields().key.as_deref())
+            .or(needs_key.then_some(topic.as_bytes()));
+    // Without a key the topic still picks the partition, which keeps each publisher's order.
+    let index = partition_for_key(key.unwrap_or(topic.as_bytes()), stream.definition.partitions);
+    (Collected { key, names_topic }, PartitionId { stream: stream.id(), index })
 }
 
 /// The headers that follow the publisher's own. There is room for every one of them.
@@ -139,13 +159,18 @@ pub fn claimed_topic<'a>(record: &Record<'a>) -> Option<&'a str> {
     last_header(record, flat::TOPIC)
 }
 
+#[inline]
+pub fn is_retained(record: &Record<'_>) -> bool {
+    last_header(record, flat::RETAIN) == Some(flat::TRUE)
+}
+
 /// A produced record as a message. `qos` is what the produce request implied.
 pub fn message<'a>(record: &Record<'a>, topic: &'a str, id: MessageId, qos: Qos) -> Message<'a> {
     Message {
         topic,
         payload: record.value.unwrap_or_default().into(),
         qos: last_header(record, flat::QOS).and_then(parse_qos).unwrap_or(qos),
-        retain: last_header(record, flat::RETAIN) == Some(flat::TRUE),
+        retain: is_retained(record),
         id,
         received: Timestamp(record.timestamp),
         publisher: "",

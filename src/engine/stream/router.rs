@@ -11,11 +11,12 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use super::{PartitionId, Stream, StreamId, record};
-use crate::batch::{self, Cursor, Offset, Record, Source};
+use crate::batch::{self, BatchHeader, Cursor, Offset, Record, Source};
 use crate::buffer::{SHARE_FROM, Slice};
 use crate::engine::forwarding::{Forwarder, Numbered};
 use crate::engine::pressure::Publisher;
-use crate::engine::publish::Passage;
+use crate::engine::publish::{Passage, Workspace};
+use crate::engine::routing::Matches;
 use crate::engine::ticket::{Holder, TicketId};
 use crate::engine::{Consumers, Engine, Isolation};
 use crate::log::{Bounds, Change, Kind, LogId, Read, Stored, Urgency};
@@ -55,6 +56,8 @@ pub(super) struct Router {
     current: Option<Cursor>,
     /// All after this offset was collected, and is not to be published.
     produced_to: Offset,
+    /// No batch after this has a record to retain.
+    retaining_to: Offset,
     /// Records before this are from an earlier run.
     live_from: Offset,
     /// Where each unconfirmed step ends, and its ticket until that is settled.
@@ -75,6 +78,7 @@ impl Router {
             chunks: VecDeque::new(),
             current: None,
             produced_to: bounds.durable,
+            retaining_to: bounds.durable,
             live_from: stable,
             stored: next,
             steps: VecDeque::new(),
@@ -84,8 +88,11 @@ impl Router {
         }
     }
 
-    pub fn note_produced(&mut self, end: Offset) {
+    pub fn note_produced(&mut self, end: Offset, retains: bool) {
         self.produced_to = end;
+        if retains {
+            self.retaining_to = end;
+        }
     }
 
     fn skip_to(&mut self, offset: Offset) {
@@ -98,10 +105,11 @@ impl Router {
         self.current.is_some() || !self.chunks.is_empty() || self.next < self.read_to
     }
 
-    /// The next batch that a client produced, inflated.
-    fn next_batch(&mut self, inflate_limit: usize) -> Option<Cursor> {
+    /// The next batch that a client produced, inflated. If nothing wants records, it must retain.
+    fn next_batch(&mut self, is_wanted: bool, inflate_limit: usize) -> Option<Cursor> {
         while let Some(batch) = batch::take_first(&mut self.chunks) {
-            if let Ok(cursor) = Cursor::new(batch, inflate_limit)
+            if (is_wanted || BatchHeader::parse(&batch).is_ok_and(|header| header.retains()))
+                && let Ok(cursor) = Cursor::new(batch, inflate_limit)
                 && cursor.batch().source() != Source::Collected
             {
                 return Some(cursor);
@@ -251,29 +259,46 @@ impl Engine {
             return;
         }
         let is_all_collected = router.next >= router.produced_to;
+        let may_retain = router.next < router.retaining_to;
+        let is_wanted = !is_all_collected && self.is_wanted(&stream);
         let ticket = self.issue_ticket(Holder::Partition(id));
-        if is_all_collected || !self.is_wanted(&stream) {
+        if !is_wanted && !may_retain {
             self.streams.get(id).router.skip_to(stable);
         } else {
             self.feed_router(id);
-            self.publish_records(id, &stream, ticket, consumers);
+            self.publish_records(id, &stream, (ticket, is_wanted), consumers);
         }
         let router = &mut self.streams.get(id).router;
         router.steps.push_back((router.next, Some(ticket)));
         self.settle_ticket(ticket, true);
     }
 
-    /// Whether anything but the stream itself may want its records. If not, they are never decoded.
+    /// Whether anything but the stream itself may want its records. If not, only batches that retain
+    /// are decoded.
     fn is_wanted(&mut self, stream: &Stream) -> bool {
-        if stream.topics.published().any(has_wildcard) {
-            return self.routes.has_subscribers() || self.streams.overlaps.contains(stream.id());
+        let is_subscribed = match stream.topics.published().any(has_wildcard) {
+            true => self.routes.has_subscribers(),
+            false => self.finds_for(stream, Matches::is_live),
+        };
+        is_subscribed || self.is_collected(stream) || stream.topics.has_addresses()
+    }
+
+    /// Whether another stream may collect its records.
+    pub(super) fn is_collected(&mut self, stream: &Stream) -> bool {
+        match stream.topics.published().any(has_wildcard) {
+            true => self.streams.overlaps.contains(stream.id()),
+            false => self.finds_for(stream, |matches| {
+                matches.collectors.iter().any(|other| other.stream != stream.id())
+            }),
         }
-        self.with_workspace(|engine, workspace| {
+    }
+
+    /// For a stream that has no wildcard.
+    fn finds_for(&mut self, stream: &Stream, is_sought: impl Fn(&Matches) -> bool) -> bool {
+        self.with_workspace(|engine, Workspace { matches, .. }| {
             stream.topics.published().any(|topic| {
-                let matches = &mut workspace.matches;
                 engine.routes.find(topic, matches);
-                matches.is_live()
-                    || matches.collectors.iter().any(|other| other.stream != stream.id())
+                is_sought(matches)
             })
         })
     }
@@ -282,7 +307,7 @@ impl Engine {
         &mut self,
         id: PartitionId,
         stream: &Stream,
-        ticket: TicketId,
+        (ticket, is_wanted): (TicketId, bool),
         consumers: &mut impl Consumers,
     ) {
         let (start, inflate_limit) = (self.work, self.limits.inflated_batch);
@@ -292,7 +317,7 @@ impl Engine {
         loop {
             let router = &mut self.streams.get(id).router;
             let Some(mut current) =
-                router.current.take().or_else(|| router.next_batch(inflate_limit))
+                router.current.take().or_else(|| router.next_batch(is_wanted, inflate_limit))
             else {
                 return self.wake_router(id);
             };
@@ -339,7 +364,7 @@ impl Engine {
         // A copy, since a delivery that waits would otherwise keep its whole batch.
         let large = (message.payload.len() >= SHARE_FROM).then(|| message.payload.to_shared());
         message.payload = large.as_ref().map_or(message.payload, Slice::from);
-        self.forward(&message, None, Publisher::Partition(partition), passage, consumers);
+        self.forward_record(&message, Publisher::Partition(partition), passage, consumers);
     }
 
     pub(in crate::engine) fn confirm_routing(&mut self, id: PartitionId, ticket: TicketId) {

@@ -2,7 +2,9 @@
 
 use std::borrow::Cow;
 
-use crate::message::topic::{check_filter, check_topic, has_wildcard, is_reserved, overlap};
+use crate::message::topic::{
+    check_filter, check_topic, has_wildcard, is_address, is_reserved, overlap,
+};
 
 const KEY_LEVEL: &str = "{key}";
 pub(super) const NO_FILTER: &str = "none";
@@ -89,6 +91,17 @@ impl Topics {
     /// Whether a produced record can be refused for its key.
     pub fn needs_key(&self) -> bool {
         self.filters.first().is_some_and(Filter::is_template)
+    }
+
+    /// The key that gives a produced record this topic, if keys do that here.
+    pub fn key_in<'a>(&self, topic: &'a str) -> Option<&'a str> {
+        let template = self.filters.first().filter(|first| first.is_template())?;
+        topic.split('/').nth(template.key_level?).filter(|_| overlap(&template.pattern, topic))
+    }
+
+    /// Whether a produced record may be sent straight to a queue or another stream.
+    pub fn has_addresses(&self) -> bool {
+        self.published().any(is_address)
     }
 
     /// The topic of a produced record. `claimed` is its `mq.topic`, which counts only if the stream

@@ -2,8 +2,8 @@
 
 use crate::batch::BatchError;
 use crate::codec::kafka::{ResponseError, StrBytes};
-use crate::engine::TxnError;
 use crate::engine::stream::StreamError;
+use crate::engine::{self, TxnError};
 
 /// What a request is refused with before the engine hears of it.
 pub type Refusal = (ResponseError, &'static str);
@@ -29,13 +29,15 @@ pub fn code_of(error: &StreamError) -> ResponseError {
         StreamError::OutOfRange { .. } => ResponseError::OffsetOutOfRange,
         StreamError::BadBatch(error) => code_of_batch(error),
         StreamError::BadRecord(_) => ResponseError::InvalidRecord,
-        StreamError::TooLarge { .. } => ResponseError::MessageTooLarge,
+        StreamError::TooLarge { .. } | StreamError::Refused(engine::Refusal::TooLarge) => {
+            ResponseError::MessageTooLarge
+        }
         StreamError::BadTimestamp => ResponseError::InvalidTimestamp,
         StreamError::OutsideTransaction => ResponseError::InvalidTxnState,
         StreamError::OnlyCompacted => ResponseError::PolicyViolation,
         StreamError::OutOfOrderSequence => ResponseError::OutOfOrderSequenceNumber,
         StreamError::StaleEpoch => ResponseError::InvalidProducerEpoch,
-        StreamError::DiskUnavailable | StreamError::Damaged | StreamError::QueueFull => {
+        StreamError::DiskUnavailable | StreamError::Damaged | StreamError::Refused(_) => {
             ResponseError::KafkaStorageError
         }
         // Clients take this one to mean that the batch may have been stored.

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::inbound::{self, TOPIC_ALIASES};
+use super::inbound::TOPIC_ALIASES;
 use super::outbound::Outbound;
 use super::reasons::Reasons;
 use super::{BARE_ANSWER_LEN, Connection, Session, Violation};
@@ -27,7 +27,7 @@ fn will_of(will: &codec::Will<'_>) -> Result<Will, Violation> {
     let travels =
         |(property, _): &(Property<'_>, _)| !matches!(property, Property::WillDelayInterval(_));
     let native = will.properties.iter_raw().filter(travels).flat_map(|(_, raw)| raw);
-    let (target_kind, name) = inbound::target_of(will.topic).split();
+    let (target_kind, name) = Target::of(will.topic).split();
     Ok(Will {
         target: name.to_owned(),
         target_kind,

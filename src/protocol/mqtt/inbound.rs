@@ -7,12 +7,11 @@ use super::reasons::Reasons;
 use crate::buffer::{Slice, Writer};
 use crate::codec::mqtt::{self as codec, Ack, AckKind, PacketId, Property, ReasonCode, Version};
 use crate::engine::{Outcome, Publish, Refusal, Target, Token};
+pub(super) use crate::message::topic::{QUEUE_PREFIX, STREAM_PREFIX};
 use crate::message::{Qos, topic};
 use crate::protocol::{Hangup, InOrder, Scratch, Step};
 
 pub(super) const TOPIC_ALIASES: u16 = 64;
-pub(super) const STREAM_PREFIX: &str = "$stream/";
-pub(super) const QUEUE_PREFIX: &str = "$queue/";
 /// As many as there are packet ids. A client that reuses ids is not read past this.
 const UNACKNOWLEDGED: usize = u16::MAX as usize;
 const WRITE_FAILED: &str = "a write to disk failed, and the message may or may not be stored";
@@ -32,16 +31,6 @@ pub(super) struct Inbound {
     aliases: BTreeMap<u16, Box<str>>,
     /// The session's `unreleased` is on disk.
     is_stored: bool,
-}
-
-#[inline]
-pub(super) fn target_of(topic: &str) -> Target<'_> {
-    match topic.as_bytes() {
-        [b'$', ..] => (topic.strip_prefix(STREAM_PREFIX).map(Target::Stream))
-            .or(topic.strip_prefix(QUEUE_PREFIX).map(Target::Queue))
-            .unwrap_or(Target::Topic(topic)),
-        _ => Target::Topic(topic),
-    }
 }
 
 impl Inbound {
@@ -81,7 +70,7 @@ impl Inbound {
             .filter(|_| self.is_stored && qos == Qos::ExactlyOnce)
             .map(PacketId::get);
         Ok(Step::Publish(Publish {
-            target: target_of(topic),
+            target: Target::of(topic),
             payload,
             qos,
             retain,

@@ -9,6 +9,8 @@ use tercet::unstable::log::LogId;
 use super::*;
 use crate::script::device::{Device, all, numbered, publish};
 use crate::script::mqtt::Mqtt;
+use crate::support::kafka::ResponseError;
+use crate::support::transactor::Transactor;
 
 /// Longer than a spool's last segment stays open.
 const A_WHILE: Duration = Duration::from_secs(65);
@@ -187,18 +189,24 @@ fn a_damaged_spool_refuses_new_messages_until_a_repair_and_loses_only_what_was_h
 }
 
 #[test]
-fn a_record_that_is_produced_while_the_spool_is_damaged_is_delivered_after_the_repair() {
+fn a_damaged_spool_refuses_new_records_and_gets_those_it_was_promised_after_the_repair() {
     let world = &mut started(0, 2);
     let device = Device::asleep(world, 1, "d", "t");
     publish(world, 0, "t", 0..20);
     world.run_for(A_WHILE);
     world.stop();
-    files_in(world, Directory::Segments).into_iter().for_each(|file| world.disk.delete(file));
+    let spooled = files_in(world, Directory::Segments);
     world.start().unwrap();
     world.create("t", 1, &[]).unwrap();
-    for offset in 0..20 {
-        world.append(T0, &[Record::new(offset, numbered(20 + offset as usize))]).unwrap();
+    let mut producer = Transactor::init(world, "p", 600_000).unwrap();
+    for number in 20..40 {
+        producer.write(world, T0, &numbered(number)).unwrap();
     }
+    world.stop();
+    spooled.into_iter().for_each(|file| world.disk.delete(file));
+    world.start().unwrap();
+    assert_eq!(world.append(T0, &[Record::new(21, "x")]), Err(ResponseError::KafkaStorageError));
+    producer.end(world, true).unwrap();
     world.run_for(SECOND);
     world.stop();
     repair(world);

@@ -1,6 +1,7 @@
 //! Transactions and the administration of streams, through Kafka's protocol.
 
 mod administration;
+mod produced;
 mod transactions;
 
 use crate::world::{World, settings, small_sizes};

@@ -1,13 +1,14 @@
 //! How a message gets into a named queue: sent to its name, through a filter, or as a dead letter.
 
 use super::{Death, Named, QueueSpec};
+use crate::engine::forwarding::Use;
 use crate::engine::parcel::{Content, Purpose};
 use crate::engine::pressure::Publisher;
 use crate::engine::publish::Passage;
 use crate::engine::queue::chunk::cost_of;
 use crate::engine::queue::{Intake, QueueId, Terms};
 use crate::engine::relay::{Address, Sender};
-use crate::engine::ticket::{Holder, TicketId};
+use crate::engine::ticket::Holder;
 use crate::engine::{ConnectionId, Engine, Outcome, Publish, Refusal};
 use crate::mesh::{Core, Slot};
 use crate::message::{Delivery, Message, Origin, Qos};
@@ -42,7 +43,12 @@ impl Engine {
         } else {
             let ticket =
                 publish.ack.map(|token| self.issue_ticket(Holder::Connection(connection, token)));
-            self.send_to_queue(id, &message, Publisher::Connection(connection), ticket);
+            self.send_to_queue(
+                id,
+                &message,
+                Publisher::Connection(connection),
+                Passage { ticket, ..Passage::PLAIN },
+            );
         }
         None
     }
@@ -78,20 +84,20 @@ impl Engine {
     }
 
     /// Takes an admitted message to its queue, which settles the ticket.
-    fn send_to_queue(
+    pub(in crate::engine) fn send_to_queue(
         &mut self,
         id: QueueId,
         message: &Message<'_>,
         from: Publisher,
-        ticket: Option<TicketId>,
+        passage: Passage,
     ) {
         self.work += cost_of(message.payload.len());
         match self.placement.owner(id.slot) {
             owner if owner == self.placement.here() => {
-                self.take_addressed(id, message, (owner, from), ticket);
+                self.take_addressed(id, message, (owner, from), passage);
             }
             owner => {
-                self.pack(owner, from, &Content::Message(*message, Purpose::Enqueue(id, ticket)))
+                self.pack(owner, from, &Content::Message(*message, Purpose::Enqueue(id, passage)))
             }
         }
     }
@@ -101,14 +107,20 @@ impl Engine {
         id: QueueId,
         message: &Message<'_>,
         from: (Core, Publisher),
-        ticket: Option<TicketId>,
+        passage: Passage,
     ) {
-        let mut intake = Intake::new(from, None, true);
+        let numbered = passage.numbered.map(|numbered| (numbered, Use::Queues));
+        let mut intake = Intake::new(from, numbered, true);
         // A queue that has been deleted meanwhile would have dropped it anyway.
         if self.named(id).is_some() {
-            self.enqueue(id, message, message.qos > Qos::AtMostOnce, &mut intake);
+            self.enqueue(
+                id,
+                message,
+                message.qos > Qos::AtMostOnce || numbered.is_some(),
+                &mut intake,
+            );
         }
-        self.finish_intake(&intake, Passage { ticket, ..Passage::PLAIN });
+        self.finish_intake(&intake, passage);
     }
 
     /// Takes what a relay has for the queue of this name, which is made for a dead letter.

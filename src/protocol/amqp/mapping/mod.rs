@@ -12,6 +12,7 @@ mod translate;
 pub use describe::describe;
 use native::Native;
 pub use native::{Payload, split};
+pub use scalar::to_value;
 
 use crate::buffer::Slice;
 use crate::codec::amqp::{self, Data, Encode};
@@ -22,7 +23,7 @@ use crate::time::Timestamp;
 const ENCODED_BODY: &str = "application/x-amqp-body";
 
 /// The message annotations that the mapping gives a meaning.
-mod annotation {
+pub mod annotation {
     pub const KEY: &str = "x-opt-key";
     pub const CONTENT_TYPE: &str = "x-opt-content-type";
     pub const UTF8: &str = "x-opt-utf8";
