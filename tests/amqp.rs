@@ -9,9 +9,10 @@ use fe2o3_amqp::sasl_profile::SaslProfile;
 use fe2o3_amqp::session::SessionHandle;
 use fe2o3_amqp::types::definitions::{ReceiverSettleMode, SenderSettleMode};
 use fe2o3_amqp::types::messaging::{
-    ApplicationProperties, Body, Message, Outcome, Properties, Target,
+    ApplicationProperties, Body, Message, Modified, Outcome, Properties, Source, Target,
+    TerminusDurability,
 };
-use fe2o3_amqp::types::primitives::{Binary, Value};
+use fe2o3_amqp::types::primitives::{Binary, Symbol, Value};
 use fe2o3_amqp::{Connection, Receiver, Sender, Session};
 use tercet::{Broker, Config};
 
@@ -209,13 +210,69 @@ fn a_refused_link_says_why_and_leaves_its_session_working() {
         let mut client = Client::connect(url).await;
         let mut sender = client.sender("a").await;
         let error = Receiver::attach(&mut client.session, "q", "/queues/q").await.unwrap_err();
-        assert!(format!("{error:?}").contains("queues are not supported"), "{error:?}");
+        assert!(format!("{error:?}").contains("no queue of that name"), "{error:?}");
         assert!(sender.send(1u32).await.unwrap().is_accepted());
 
         // This client can confuse a new link with one that was just refused on the same handle.
         let mut session = Session::begin(&mut client.connection).await.unwrap();
         let error = Sender::attach(&mut session, "s", "/streams/s").await.unwrap_err();
         assert!(format!("{error:?}").contains("no stream of that name"), "{error:?}");
+    });
+}
+
+#[test]
+fn a_queue_redelivers_what_is_released_or_failed_and_counts_the_failures() {
+    with_broker(async |url| {
+        let mut client = Client::connect(url).await;
+        let queue = Target::builder().address("jobs").capabilities(vec![Symbol::from("queue")]);
+        let sender = Sender::builder().name("out").target(queue.build());
+        let mut sender = sender.attach(&mut client.session).await.unwrap();
+        assert!(sender.send(1u32).await.unwrap().is_accepted());
+
+        let mut receiver = client.receiver("/queues/jobs").await;
+        let first = receiver.recv::<u32>().await.unwrap();
+        receiver.release(&first).await.unwrap();
+        let second = receiver.recv::<u32>().await.unwrap();
+        assert_eq!(second.message(), first.message());
+        let failed = Modified {
+            delivery_failed: Some(true),
+            undeliverable_here: None,
+            message_annotations: None,
+        };
+        receiver.modify(&second, failed).await.unwrap();
+        assert_eq!(receive(&mut receiver).await.header.unwrap().delivery_count, 1);
+        sender.send(2u32).await.unwrap();
+        assert_eq!(receive_number(&mut receiver).await, 2);
+    });
+}
+
+#[test]
+fn a_reply_reaches_a_dynamic_source() {
+    with_broker(async |url| {
+        let (mut asker, mut responder) = (Client::connect(url).await, Client::connect(url).await);
+        let replies =
+            Receiver::builder().name("replies").source(Source::builder().dynamic(true).build());
+        let mut replies = replies.attach(&mut asker.session).await.unwrap();
+        let address = replies.source().as_ref().unwrap().address.clone().unwrap();
+        assert!(responder.sender(&address).await.send(7u32).await.unwrap().is_accepted());
+        assert_eq!(receive_number(&mut replies).await, 7);
+        replies.close().await.unwrap();
+    });
+}
+
+#[test]
+fn a_durable_subscription_keeps_what_is_published_while_its_link_is_detached() {
+    with_broker(async |url| {
+        let subscribe = async |client: &mut Client| {
+            let source = Source::builder().address("a").durable(TerminusDurability::UnsettledState);
+            let receiver = Receiver::builder().name("mine").source(source.build());
+            receiver.attach(&mut client.session).await.unwrap()
+        };
+        let mut client = Client::connect(url).await;
+        subscribe(&mut client).await.detach().await.unwrap();
+        assert!(client.sender("a").await.send(1u32).await.unwrap().is_accepted());
+        let mut later = Client::connect(url).await;
+        assert_eq!(receive_number(&mut subscribe(&mut later).await).await, 1);
     });
 }
 

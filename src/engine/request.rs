@@ -129,7 +129,7 @@ pub enum Request {
     /// For a queue that the channel consumes. No reply, unless it asks for a drain.
     Credit(Channel, QueueId, Credit),
     /// The channel consumes no more. No reply. If it has a window it keeps its loans, to settle them.
-    /// Otherwise those that it has not settled have [failed](Verdict::FAILED).
+    /// Otherwise it must first settle all that reached it, and the rest is released.
     Cancel(Channel, QueueId),
     /// Adds or replaces subscriptions; the filters are valid. The reply comes once every core knows
     /// of them and, unless the session is stored, before their first message. Until then the

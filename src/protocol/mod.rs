@@ -115,6 +115,8 @@ pub struct Scratch {
 pub enum Step<'a> {
     Done,
     Publish(Publish<'a>),
+    /// The connection wants no frames for now, and gets this same one when it next does.
+    Again,
     /// The connection belongs on that core, which starts it afresh from this same frame. Only a
     /// first frame may say so, and only if nothing was written.
     MoveTo(Core),

@@ -178,6 +178,7 @@ impl Server {
         });
         let len = match result.ok_or(Stop::Closed)? {
             Ok(Ok((len, Step::Done))) => len,
+            Ok(Ok((_, Step::Again))) => 0,
             Ok(Ok((len, Step::Publish(publish)))) => {
                 let outcome = publish_for(id, &publish, &mut self.engine, &mut self.connections);
                 if let (Some(token), Some(outcome)) = (publish.ack, outcome)

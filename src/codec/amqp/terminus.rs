@@ -51,8 +51,8 @@ pub struct Filter<'a> {
 }
 
 impl Filter<'_> {
-    const NO_LOCAL: u64 = 0x0000_468C_0000_0003;
-    const SELECTOR: u64 = 0x0000_468C_0000_0004;
+    pub const NO_LOCAL: u64 = 0x0000_468C_0000_0003;
+    pub const SELECTOR: u64 = 0x0000_468C_0000_0004;
 
     /// Whether the descriptor is the symbol `name`.
     pub fn is(&self, name: &str) -> bool {

@@ -24,16 +24,25 @@ pub enum Address<'a> {
     Queue(Cow<'a, str>),
 }
 
+/// What a JMS client says that a name is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    Topic,
+    Queue,
+    TemporaryQueue,
+}
+
 #[derive(Clone, Copy, Debug, Error, PartialEq, Eq)]
 pub enum AddressError {
-    #[error("an address that begins with / must begin with /topics/ or /streams/")]
+    #[error("an address that begins with / must begin with /topics/, /queues/ or /streams/")]
     UnknownKind,
     #[error("a % in an address must begin an escape of UTF-8; write % itself as %25")]
     BadEscape,
 }
 
 impl<'a> Address<'a> {
-    pub fn parse(text: &'a str) -> Result<Self, AddressError> {
+    /// A name with no `/` before it is a topic, unless it `is_queue`.
+    pub fn parse(text: &'a str, is_queue: impl FnOnce(&str) -> bool) -> Result<Self, AddressError> {
         if let Some(topic) = text.strip_prefix(TOPICS) {
             decode(topic).map(Self::Topic)
         } else if let Some(name) = text.strip_prefix(STREAMS) {
@@ -45,7 +54,8 @@ impl<'a> Address<'a> {
         } else if text.starts_with('/') {
             Err(AddressError::UnknownKind)
         } else {
-            decode(text).map(Self::Topic)
+            decode(text)
+                .map(|name| if is_queue(&name) { Self::Queue(name) } else { Self::Topic(name) })
         }
     }
 
@@ -74,11 +84,15 @@ impl Written {
         Self::new(TOPICS, topic)
     }
 
+    pub fn queue(name: &str) -> Self {
+        Self::new(QUEUES, name)
+    }
+
     /// The inverse of [`Address::into_reply_topic`].
     pub fn reply(topic: &str) -> Self {
         match (topic.strip_prefix(STREAM_TOPIC), topic.strip_prefix(QUEUE_TOPIC)) {
             (Some(name), _) => Self::new(STREAMS, name),
-            (_, Some(name)) => Self::new(QUEUES, name),
+            (_, Some(name)) => Self::queue(name),
             _ => Self::topic(topic),
         }
     }
@@ -120,12 +134,12 @@ mod tests {
     fn addresses_are_percent_decoded() {
         for (text, topic) in [("/topics/a%2Fb/%23", "a/b/#"), ("%c3%a9", "é"), ("/topics//a", "/a")]
         {
-            assert_eq!(Address::parse(text), Ok(Address::Topic(topic.into())));
+            assert_eq!(Address::parse(text, |_| false), Ok(Address::Topic(topic.into())));
         }
         for text in ["100%", "%zz", "%ff", "%+1", "%é"] {
-            assert_eq!(Address::parse(text), Err(AddressError::BadEscape), "{text}");
+            assert_eq!(Address::parse(text, |_| false), Err(AddressError::BadEscape), "{text}");
         }
-        assert_eq!(Address::parse("/exchanges/a"), Err(AddressError::UnknownKind));
+        assert_eq!(Address::parse("/exchanges/a", |_| false), Err(AddressError::UnknownKind));
     }
 
     #[test]
@@ -136,9 +150,9 @@ mod tests {
             ("/queues/q", "$queue/q"),
             ("/streams/s", "$stream/s"),
         ] {
-            assert_eq!(Address::parse(amqp).unwrap().into_reply_topic().unwrap(), mqtt);
+            assert_eq!(Address::parse(amqp, |_| false).unwrap().into_reply_topic().unwrap(), mqtt);
             assert_eq!(Written::reply(mqtt).as_str(), amqp);
         }
-        assert_eq!(Address::parse("/topics/a/#").unwrap().into_reply_topic(), None);
+        assert_eq!(Address::parse("/topics/a/#", |_| false).unwrap().into_reply_topic(), None);
     }
 }

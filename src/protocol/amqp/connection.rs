@@ -1,21 +1,22 @@
 //! One connection: which frame may come when, the session that each is for, and how it all ends.
 
-use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use super::fault::{Ends, Fault};
 use super::handshake::{self, MAX_FRAME_SIZE, Phase, Terms};
-use super::session::{Session, Shared};
+use super::session::Session;
+use super::sessions::Sessions;
 use super::settlement::{SessionId, verdict};
+use super::shared::{AWAITED, Shared, socket_has_room};
 use crate::buffer::{Slice, Writer};
 use crate::codec::amqp::{
     Begin, Close, Condition, DecodeError, Descriptor, End, FrameBody, FrameHeader, FrameKind,
     Performative, Transfer,
 };
-use crate::engine::{Channel, Grant, Outcome, Publish, Reply, Token};
+use crate::engine::{Channel, Custody, Grant, Outcome, Publish, Reply, Token};
 use crate::message::Delivery;
-use crate::protocol::{Cause, Context, Hangup, Protocol, Scratch, Step};
-use crate::time::{Instant, Now};
+use crate::protocol::{Cause, Context, Hangup, Protocol, Scratch, Step, reader};
+use crate::time::{Instant, Now, earliest};
 
 #[derive(Debug, Default)]
 pub struct Connection {
@@ -23,10 +24,10 @@ pub struct Connection {
     /// The client's container id.
     client: Option<Rc<str>>,
     terms: Terms,
-    /// By channel. `None` is a session that the broker has ended and the client has yet to.
-    sessions: BTreeMap<u16, Option<Box<Session>>>,
+    sessions: Sessions,
     sessions_begun: u64,
     shared: Shared,
+    streams_go_first: bool,
 }
 
 impl Connection {
@@ -48,16 +49,8 @@ impl Connection {
     }
 
     fn tell_outcomes(&mut self, out: &mut Writer<'_>) {
-        let is_live = |id: SessionId| {
-            let session = self.sessions.get(&id.channel).and_then(Option::as_ref);
-            session.is_some_and(|session| session.id == id)
-        };
+        let is_live = |id: SessionId| self.sessions.get(id.channel).is_some_and(|it| it.id == id);
         self.shared.settlements.tell(is_live, out);
-    }
-
-    #[inline]
-    fn session(&mut self, channel: u16) -> Option<&mut Session> {
-        self.sessions.get_mut(&channel)?.as_deref_mut()
     }
 
     /// Handles a frame of the AMQP layer. A fault ends the connection.
@@ -111,19 +104,23 @@ impl Connection {
             (_, Performative::Begin(begin)) => self.begin(channel, begin, cx)?,
             (_, Performative::End(_)) => {
                 self.end_session(channel, None, cx);
-                self.sessions.remove(&channel).ok_or_else(|| no_session(channel))?;
+                self.sessions.all.remove(&channel).ok_or_else(|| no_session(channel))?;
+            }
+            (_, Performative::Attach(attach)) => {
+                let client = self.client.clone().unwrap_or_default();
+                self.in_session(channel, cx, |session, shared, cx| {
+                    session.attach(attach, &client, shared, cx)
+                })?;
             }
             (_, performative) => {
                 self.in_session(channel, cx, |session, shared, cx| match performative {
-                    Performative::Attach(attach) => session.attach(attach, shared, cx),
                     Performative::Flow(flow) => session.flow(flow, shared, cx),
                     Performative::Detach(detach) => {
                         session.detach(detach, shared, cx);
                         Ok(())
                     }
                     Performative::Disposition(disposition) => {
-                        session.disposition(disposition, &mut cx.out);
-                        Ok(())
+                        session.disposition(disposition, shared, cx)
                     }
                     _ => Ok(()),
                 })?;
@@ -142,14 +139,14 @@ impl Connection {
             let reason = format!("channel {channel} is above channel-max");
             return Err(Fault::new(Condition::FramingError, reason));
         }
-        if begin.remote_channel.is_some() || self.sessions.contains_key(&channel) {
+        if begin.remote_channel.is_some() || self.sessions.all.contains_key(&channel) {
             let reason = format!("the begin on channel {channel} does not start a new session");
             return Err(Fault::new(Condition::IllegalState, reason));
         }
         self.sessions_begun += 1;
         let id = SessionId { channel, number: self.sessions_begun };
         let session = Session::begin(id, begin, self.terms.max_frame_size, cx.out.bytes());
-        self.sessions.insert(channel, Some(Box::new(session)));
+        self.sessions.all.insert(channel, Some(Box::new(session)));
         Ok(())
     }
 
@@ -161,7 +158,8 @@ impl Connection {
         cx: &mut Context<'_>,
         handle: impl FnOnce(&mut Session, &mut Shared, &mut Context<'_>) -> Result<T, Ends>,
     ) -> Result<Option<T>, Fault> {
-        let Some(session) = self.sessions.get_mut(&channel).ok_or_else(|| no_session(channel))?
+        let Some(session) =
+            self.sessions.all.get_mut(&channel).ok_or_else(|| no_session(channel))?
         else {
             return Ok(None);
         };
@@ -177,8 +175,8 @@ impl Connection {
 
     fn end_session(&mut self, channel: u16, fault: Option<&Fault>, cx: &mut Context<'_>) {
         self.tell_outcomes(&mut cx.out);
-        if let Some(session) = self.sessions.get_mut(&channel).and_then(Option::take) {
-            session.end(&mut self.shared, cx);
+        if let Some(session) = self.sessions.all.get_mut(&channel).and_then(Option::take) {
+            session.end(fault.is_none(), &mut self.shared, cx);
             End { error: fault.map(Fault::info) }.encode_frame(channel, cx.out.bytes());
         }
     }
@@ -236,25 +234,23 @@ impl Protocol for Connection {
 
     #[inline]
     fn wants_frames(&self) -> bool {
-        self.shared.subscriptions.waiting.is_none() && !self.shared.settlements.is_full()
+        self.shared.waiting.is_none() && !self.shared.settlements.is_full()
     }
 
     fn client(&self) -> Option<&Rc<str>> {
         self.client.as_ref()
     }
 
-    fn reply(&mut self, _: Token, reply: Reply, cx: &mut Context<'_>) -> Result<(), Hangup> {
-        let Reply::Subscribed(taken) = reply else { return Ok(()) };
-        let Some(waiting) = self.shared.subscriptions.waiting.take() else { return Ok(()) };
-        if taken == [true] {
-            cx.out.bytes().extend_from_slice(&waiting.acceptance);
-        } else if let Some(place) = self.shared.subscriptions.place(waiting.channel)
-            && let Some(Some(session)) = self.sessions.get_mut(&place.session)
-        {
-            cx.out.bytes().extend_from_slice(&waiting.refusal);
-            let reason = "the connection has too many subscriptions";
-            let fault = Fault::new(Condition::ResourceLimitExceeded, reason);
-            session.fail(place.handle, &fault, &mut self.shared, cx);
+    fn reply(&mut self, token: Token, reply: Reply, cx: &mut Context<'_>) -> Result<(), Hangup> {
+        let Self { sessions, shared, .. } = self;
+        match reply {
+            _ if reader::owns(token) => sessions.hear_reader(token, reply, shared, cx),
+            Reply::Consumer(channel, news) => sessions.hear_queue(channel, news, shared, cx),
+            Reply::Subscribed(taken) => sessions.subscribed(taken == [true], shared, cx),
+            Reply::Queue(result) if token == AWAITED => {
+                sessions.queue_answered(*result, shared, cx)
+            }
+            _ => {}
         }
         Ok(())
     }
@@ -268,23 +264,37 @@ impl Protocol for Connection {
     fn deliver(
         &mut self,
         channel: Channel,
-        grants: &[Grant],
+        _: &[Grant],
         delivery: &mut Delivery<'_>,
         now: Now,
         out: &mut Writer<'_>,
     ) -> bool {
-        let place = self.shared.subscriptions.place(channel);
+        let place = self.shared.channels.place(channel);
         let Some(place) = place.filter(|_| self.phase == Phase::Running) else { return true };
-        let meta = grants.iter().any(|grant| grant.meta);
-        self.session(place.session)
-            .is_none_or(|session| session.deliver(place.handle, delivery, meta, now.wall, out))
+        self.sessions.of(place).deliver(place.handle, delivery, now.wall, out)
+    }
+
+    fn deliver_held(
+        &mut self,
+        (channel, custody): (Channel, Custody),
+        _: &[Grant],
+        delivery: &mut Delivery<'_>,
+        now: Now,
+        _: &mut Writer<'_>,
+    ) -> bool {
+        let (Some(place), Custody::Loan(loan)) = (self.shared.channels.place(channel), custody)
+        else {
+            return false;
+        };
+        let consumer = self.sessions.of(place).consumer_mut(place.handle);
+        consumer.is_some_and(|it| it.borrow(loan, delivery, now.wall, &mut self.shared))
     }
 
     #[inline]
     fn kept(&self, channel: Channel) -> usize {
-        let Some(place) = self.shared.subscriptions.place(channel) else { return 0 };
-        let session = self.sessions.get(&place.session).and_then(Option::as_ref);
-        session.map_or(0, |session| session.kept(place.handle))
+        let Some(place) = self.shared.channels.place(channel) else { return 0 };
+        let consumer = self.sessions.get(place.session).and_then(|it| it.consumer(place.handle));
+        consumer.map_or(0, |consumer| consumer.kept())
     }
 
     fn flush(&mut self, cx: &mut Context<'_>) -> Result<(), Hangup> {
@@ -294,16 +304,24 @@ impl Protocol for Connection {
         if !cx.slowed {
             self.tell_outcomes(&mut cx.out);
             for place in self.shared.owed.drain(..) {
-                if let Some(Some(session)) = self.sessions.get_mut(&place.session) {
-                    session.grant_credit(place.handle, &mut cx.out);
-                }
+                self.sessions.of(place).grant_credit(place.handle, &mut cx.out);
             }
         }
+        let Self { sessions, shared, client, .. } = self;
+        // Queues and streams go first by turns, so that neither keeps the socket from the other.
+        let client = client.as_deref().unwrap_or_default();
+        self.streams_go_first ^= socket_has_room(cx);
+        if !self.streams_go_first {
+            sessions.serve_due(shared, cx);
+        }
+        sessions.read_streams(client, shared, cx);
+        sessions.serve_due(shared, cx);
         self.terms.keep_alive(cx).map_err(|fault| self.fail(&fault, cx))
     }
 
     fn deadline(&self) -> Option<Instant> {
-        (self.phase == Phase::Running).then(|| self.terms.deadline())
+        earliest(Some(self.terms.deadline()), self.shared.readers.deadline())
+            .filter(|_| self.phase == Phase::Running)
     }
 
     fn close<'a>(
@@ -312,16 +330,25 @@ impl Protocol for Connection {
         _: &'a mut Scratch,
         cx: &mut Context<'_>,
     ) -> Option<Publish<'a>> {
-        let (condition, reason) = match cause {
-            Cause::Gone => return None,
-            Cause::Silent => (Condition::ResourceLimitExceeded, "open did not come in time"),
-            Cause::TakenOver => (Condition::ConnectionForced, "another connection took its place"),
-            Cause::Overflow => {
-                (Condition::ResourceLimitExceeded, "a receiver is too far behind its messages")
-            }
-            Cause::Shutdown => (Condition::ConnectionForced, "the broker is shutting down"),
-        };
-        self.fail(&Fault::new(condition, reason), cx);
+        if let Some(fault) = fault_of(cause) {
+            self.fail(&fault, cx);
+        }
+        for session in self.sessions.all.values_mut().filter_map(Option::take) {
+            session.end(cause == Cause::Gone, &mut self.shared, cx);
+        }
         None
     }
+}
+
+fn fault_of(cause: Cause) -> Option<Fault> {
+    let (condition, reason) = match cause {
+        Cause::Gone => return None,
+        Cause::Silent => (Condition::ResourceLimitExceeded, "open did not come in time"),
+        Cause::TakenOver => (Condition::ConnectionForced, "another connection took its place"),
+        Cause::Overflow => {
+            (Condition::ResourceLimitExceeded, "a receiver is too far behind its messages")
+        }
+        Cause::Shutdown => (Condition::ConnectionForced, "the broker is shutting down"),
+    };
+    Some(Fault::new(condition, reason))
 }

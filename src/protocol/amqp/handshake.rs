@@ -22,7 +22,7 @@ const SHORTEST_IDLE_TIME_OUT_MS: u32 = 100;
 
 const CONTAINER_ID: &str = "tercet";
 const ANONYMOUS: &str = "ANONYMOUS";
-const ANONYMOUS_RELAY: &str = "ANONYMOUS-RELAY";
+const CAPABILITIES: &[&str] = &["ANONYMOUS-RELAY", "SHARED-SUBS"];
 
 /// What the client must send next.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -97,7 +97,7 @@ pub fn write_open(out: &mut Vec<u8>) {
         max_frame_size: MAX_FRAME_SIZE,
         channel_max: CHANNEL_MAX,
         idle_time_out: Some(IDLE_TIME_OUT_MS),
-        offered_capabilities: Symbols::new(&[ANONYMOUS_RELAY]),
+        offered_capabilities: Symbols::new(CAPABILITIES),
         properties,
         ..Open::default()
     };

@@ -7,16 +7,19 @@
 
 mod address;
 mod attach;
-mod backlog;
+mod channels;
 mod connection;
 mod consumer;
 mod fault;
 mod handshake;
 pub mod mapping;
+mod outcome;
 mod publisher;
 mod session;
+mod sessions;
 mod settlement;
-mod subscriptions;
+mod shared;
+mod streams;
 mod terminus;
 #[cfg(test)]
 mod tests;

@@ -7,7 +7,7 @@ use bytes::Bytes;
 
 use super::fault::Fault;
 use super::mapping::{self, Payload};
-use super::terminus::Route;
+use super::terminus::{Route, Routed};
 use crate::buffer::Slice;
 use crate::codec::amqp::{
     self, Attach, Condition, DeliveryState, Flow, Handle, ReceiverSettleMode, SenderSettleMode,
@@ -15,7 +15,7 @@ use crate::codec::amqp::{
 };
 use crate::engine::Publish;
 use crate::message::Qos;
-use crate::protocol::Scratch;
+use crate::protocol::{Context, Scratch};
 
 /// The credit of a link, which is renewed when half of it is used.
 pub const CREDIT: u32 = 1024;
@@ -64,7 +64,7 @@ pub struct Envelope {
     pub settled: bool,
     pub settle_mode: ReceiverSettleMode,
     /// Why it will be rejected, whatever it holds.
-    unsupported: Option<&'static str>,
+    unsupported: Option<fn() -> Fault>,
 }
 
 /// The bytes of a whole message.
@@ -179,13 +179,15 @@ impl Publisher {
             Fault::new(Condition::TransferLimitExceeded, "a message was sent without credit")
         })?;
         self.delivery_count = self.delivery_count.next();
-        let unsupported = match transfer {
+        let unsupported: Option<fn() -> Fault> = match transfer {
             Transfer { state: Some(DeliveryState::Transactional(_)), .. } => {
-                Some("transactions are not supported")
+                Some(Fault::no_transactions)
             }
-            Transfer { resume: true, .. } => Some("a delivery cannot be resumed: send it anew"),
+            Transfer { resume: true, .. } => {
+                Some(|| Fault::unsupported("a delivery cannot be resumed: send it anew"))
+            }
             Transfer { message_format: None | Some(Transfer::STANDARD_FORMAT), .. } => None,
-            _ => Some("only message-format 0 is supported"),
+            _ => Some(|| Fault::unsupported("only message-format 0 is supported")),
         };
         let settle_mode = transfer.rcv_settle_mode.unwrap_or(self.settle_mode);
         Ok(Envelope { id, settled: self.always_settled, settle_mode, unsupported })
@@ -196,21 +198,25 @@ impl Publisher {
     pub fn publish<'a>(
         &self,
         envelope: Envelope,
-        whole: Whole<'a>,
+        whole: &Whole<'a>,
         scratch: &'a mut Scratch,
-    ) -> Result<Publish<'a>, Fault> {
-        if let Some(reason) = envelope.unsupported {
-            return Err(Fault::unsupported(reason));
+        cx: &Context<'_>,
+    ) -> Result<Routed<Publish<'a>>, Fault> {
+        if let Some(fault) = envelope.unsupported {
+            return Err(fault());
         }
         let Scratch { topic, native, joined, .. } = scratch;
         let bytes = match whole {
-            Whole::InFrame(bytes) => bytes,
-            Whole::Joined(ref bytes) => bytes.into(),
+            Whole::InFrame(bytes) => *bytes,
+            Whole::Joined(bytes) => bytes.into(),
         };
         let message = amqp::Message::decode(bytes.bytes())?;
-        let target = self.route.target(&message, topic)?;
+        let target = match self.route.target(&message, topic, cx)? {
+            Routed::To(target) => target,
+            Routed::Unmade(queue) => return Ok(Routed::Unmade(queue)),
+        };
         let retain = mapping::is_retained(&message);
-        let payload = match (mapping::split(&message, native), &whole) {
+        let payload = match (mapping::split(&message, native), whole) {
             (Payload::Within(part), &Whole::InFrame(frame)) => frame.narrow(&frame.bytes()[part]),
             (Payload::Within(part), Whole::Joined(bytes)) => {
                 *joined = bytes.slice(part);
@@ -222,6 +228,6 @@ impl Publisher {
             }
         };
         let qos = if envelope.settled { Qos::AtMostOnce } else { Qos::AtLeastOnce };
-        Ok(Publish { target, payload, qos, retain, native, ack: None, once: None })
+        Ok(Routed::To(Publish { target, payload, qos, retain, native, ack: None, once: None }))
     }
 }

@@ -1,5 +1,7 @@
 //! A session's numbering and windows (section 2.5.6), and the frames that depend on them.
 
+use std::collections::BTreeMap;
+
 use crate::buffer::{Slice, Writer};
 use crate::codec::amqp::{Begin, Flow, FrameBody, Handle, Serial, Transfer};
 
@@ -9,6 +11,21 @@ pub const HANDLE_MAX: Handle = Handle(u16::MAX as u32);
 const WIDE_OPEN: u32 = i32::MAX as u32;
 const FIRST_TRANSFER: Serial = Serial(0);
 
+/// How many deliveries of its session came before one. Its low bits are the delivery's id.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct DeliveryNumber(i64);
+
+impl DeliveryNumber {
+    fn id(self) -> Serial {
+        Serial(self.0 as u32)
+    }
+
+    /// The nearest number that has this id.
+    fn nearest(self, id: Serial) -> Self {
+        Self(self.0 + i64::from(id.since(self.id()).cast_signed()))
+    }
+}
+
 #[derive(Debug)]
 pub struct Window {
     pub channel: u16,
@@ -17,7 +34,9 @@ pub struct Window {
     /// `next_incoming` as the client was last told it.
     announced: Serial,
     next_outgoing: Serial,
-    next_delivery: Serial,
+    next_delivery: DeliveryNumber,
+    /// The link of each delivery whose outcome matters to its source.
+    unsettled: BTreeMap<DeliveryNumber, Handle>,
     /// How many more transfer frames the client will take.
     room: u32,
 }
@@ -40,7 +59,8 @@ impl Window {
             next_incoming: begin.next_outgoing_id,
             announced: begin.next_outgoing_id,
             next_outgoing: FIRST_TRANSFER,
-            next_delivery: Serial(0),
+            next_delivery: DeliveryNumber::default(),
+            unsettled: BTreeMap::new(),
             room: begin.incoming_window,
         }
     }
@@ -53,6 +73,27 @@ impl Window {
     pub fn update(&mut self, flow: &Flow<'_>) {
         let unseen = self.next_outgoing.since(flow.next_incoming_id.unwrap_or(FIRST_TRANSFER));
         self.room = flow.incoming_window.saturating_sub(unseen);
+    }
+
+    /// Notes that the next delivery to begin awaits its outcome.
+    pub fn remember_next(&mut self, handle: Handle) -> DeliveryNumber {
+        self.unsettled.insert(self.next_delivery, handle);
+        self.next_delivery
+    }
+
+    pub fn forget(&mut self, number: DeliveryNumber) {
+        self.unsettled.remove(&number);
+    }
+
+    /// Removes the deliveries that await their outcome, from `first` on to `last`.
+    pub fn take_unsettled(
+        &mut self,
+        first: Serial,
+        last: Serial,
+    ) -> impl Iterator<Item = (DeliveryNumber, Handle)> {
+        let from = self.next_delivery.nearest(first);
+        let to = DeliveryNumber(from.0 + i64::from(last.since(first)));
+        self.unsettled.extract_if(from..=to, |_, _| true)
     }
 
     /// Counts a transfer frame from the client, and renews the window long before it runs out.
@@ -90,13 +131,13 @@ impl Window {
     ) -> usize {
         let size: usize = parts.iter().map(|part| part.len()).sum();
         while sent < size && self.has_room() {
-            let tag = self.next_delivery.0.to_be_bytes();
+            let tag = self.next_delivery.id().0.to_be_bytes();
             let mut transfer = Transfer { handle, settled: Some(settled), ..Transfer::default() };
             if sent == 0 {
-                transfer.delivery_id = Some(self.next_delivery);
+                transfer.delivery_id = Some(self.next_delivery.id());
                 transfer.delivery_tag = Some(&tag);
                 transfer.message_format = Some(Transfer::STANDARD_FORMAT);
-                self.next_delivery = self.next_delivery.next();
+                self.next_delivery.0 += 1;
             }
             let len =
                 transfer.encode_part(self.channel, size - sent, self.max_frame_size, out.bytes());
@@ -117,5 +158,27 @@ fn write_range(parts: [Slice<'_>; 3], mut skip: usize, mut len: usize, out: &mut
         out.payload(part.narrow(&part.bytes()[start..start + taken]));
         skip -= start;
         len -= taken;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_range_of_ids_finds_its_deliveries_across_the_wrap() {
+        let mut window = Window::begin(0, &Begin::default(), 512, &mut Vec::new());
+        for (handle, number) in (0..).zip((1 << 32) - 3..(1 << 32) + 3) {
+            window.next_delivery = DeliveryNumber(number);
+            window.remember_next(Handle(handle));
+        }
+        let mut take = |first, last| {
+            Vec::from_iter(
+                window.take_unsettled(Serial(first), Serial(last)).map(|(_, link)| link.0),
+            )
+        };
+        assert_eq!(take(u32::MAX - 1, 1), [1, 2, 3, 4]);
+        assert_eq!(take(u32::MAX, 0), [0; 0]);
+        assert_eq!(take(3 << 30, 1 << 29), [0, 5]);
     }
 }

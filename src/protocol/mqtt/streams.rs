@@ -18,7 +18,7 @@ use crate::codec::mqtt::ReasonCode;
 use crate::engine::group::GroupError;
 use crate::engine::stream::Stream;
 use crate::engine::{Grant, Reply, Request, SessionRequest, Token};
-use crate::message::{Delivery, Message, Numeral, Origin, Qos, flat, topic};
+use crate::message::{Delivery, Numeral, Origin, Qos, flat, topic};
 use crate::protocol::Context;
 use crate::protocol::reader::{
     Membership, Notice, Place, Progress, ReadError, ReaderId, Readers, Sink, Start, Taken,
@@ -313,7 +313,8 @@ impl Sink<StreamSubscription> for Sender<'_> {
             && cx.unsent + self.written <= cx.environment.limits.subscriber_queue / 4
     }
 
-    fn wants(&mut self, subscription: &StreamSubscription, message: &Message<'_>) -> bool {
+    fn wants(&mut self, subscription: &StreamSubscription, delivery: &Delivery<'_>) -> bool {
+        let message = delivery.message;
         subscription.filter[subscription.prefix.clone()].clone_into(&mut self.topic);
         if subscription.grant.no_local && message.publisher == self.client {
             return false;

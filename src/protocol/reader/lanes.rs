@@ -38,6 +38,8 @@ struct Lane {
     /// A member of a group reads only the partitions that it is granted.
     is_open: bool,
     has_moved: bool,
+    /// The end that its read under way tells of may be an old one.
+    is_stale: bool,
 }
 
 #[derive(Debug)]
@@ -194,7 +196,26 @@ impl Lanes {
         let next = self.next(index);
         *next = reached.max(*next);
         self.mark_moved(index);
-        self.schedule(index, if self.read_from(index) < end { Step::Read } else { Step::Watch });
+        let is_stale = std::mem::take(&mut self.lanes[index as usize].is_stale);
+        let has_more = is_stale || self.read_from(index) < end;
+        self.schedule(index, if has_more { Step::Read } else { Step::Watch });
+    }
+
+    /// Has every partition read once more before it is watched.
+    pub fn seek_end(&mut self) {
+        for index in 0..self.len() {
+            let lane = &mut self.lanes[index as usize];
+            match lane.stage {
+                Stage::Watched | Stage::Due(Step::Watch) => self.schedule(index, Step::Read),
+                Stage::Asked(Step::Read) | Stage::Fetched => lane.is_stale = true,
+                _ => {}
+            }
+        }
+    }
+
+    /// Whether every partition that is open is watched.
+    pub fn is_at_end(&self) -> bool {
+        self.due.is_empty() && self.ahead() == 0
     }
 
     /// Whether the record is due to be offered. If so, it is no longer.

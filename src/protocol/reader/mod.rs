@@ -30,7 +30,7 @@ use crate::batch::Offset;
 use crate::engine::group::{GroupError, GroupReply};
 use crate::engine::stream::{PartitionId, Stream, StreamError, StreamId};
 use crate::engine::{Reply, Token};
-use crate::message::{Delivery, Encodings, Message};
+use crate::message::{Delivery, Encodings};
 use crate::time::Instant;
 
 /// The work, roughly in bytes, that a connection's readers may do in one turn.
@@ -51,7 +51,7 @@ pub fn owns(token: Token) -> bool {
     token.0 & TOKEN_MARK != 0
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct ReaderId(u32);
 
 /// A record, as one reader came to it.
@@ -101,7 +101,7 @@ pub enum Taken {
 pub trait Sink<T> {
     fn has_room(&self, consumer: &T, cx: &Context<'_>) -> bool;
 
-    fn wants(&mut self, consumer: &T, message: &Message<'_>) -> bool;
+    fn wants(&mut self, consumer: &T, delivery: &Delivery<'_>) -> bool;
 
     /// Sends the message that was last wanted. It has not expired.
     fn take(
@@ -148,8 +148,21 @@ impl<T> Readers<T> {
         consumer: T,
         cx: &Context<'_>,
     ) -> Result<ReaderId, ReadError> {
-        let (limits, count) = (&cx.environment.limits, stream.definition.partitions);
-        let read: u32 = self.readers.iter().map(|other| other.stream.definition.partitions).sum();
+        self.open_part(stream, None, start, consumer, cx)
+    }
+
+    /// The same for `only` one partition, which exists, if that is given.
+    pub fn open_part(
+        &mut self,
+        stream: &Arc<Stream>,
+        only: Option<u32>,
+        start: Start,
+        consumer: T,
+        cx: &Context<'_>,
+    ) -> Result<ReaderId, ReadError> {
+        let limits = &cx.environment.limits;
+        let count = only.map_or(stream.definition.partitions, |_| 1);
+        let read: u32 = self.readers.iter().map(Reader::partitions).sum();
         if matches!(start, Start::Offset(_)) && count > 1 {
             return Err(ReadError::AmbiguousOffset);
         } else if self.readers.len() >= limits.readers || read + count > limits.partitions {
@@ -157,7 +170,7 @@ impl<T> Readers<T> {
         }
         self.made = self.made.wrapping_add(1);
         let id = ReaderId(self.made);
-        self.readers.push_back(Reader::new(id, stream.clone(), start, consumer));
+        self.readers.push_back(Reader::new(id, stream.clone(), only, start, consumer));
         Ok(id)
     }
 
@@ -247,6 +260,18 @@ impl<T> Readers<T> {
         if let Some(reader) = self.find(place.reader) {
             reader.release(place);
         }
+    }
+
+    /// Has the reader look again for the end of each partition, for [`Self::is_at_end`].
+    pub fn seek_end(&mut self, id: ReaderId) {
+        if let Some(reader) = self.find(id) {
+            reader.seek_end();
+        }
+    }
+
+    /// Whether it has offered all that its partitions held at the last [`Self::seek_end`].
+    pub fn is_at_end(&self, id: ReaderId) -> bool {
+        self.readers.iter().any(|reader| reader.id == id && reader.is_at_end())
     }
 
     pub fn reply(&mut self, token: Token, reply: Reply, cx: &mut Context<'_>) -> Option<Notice> {

@@ -30,6 +30,8 @@ pub(super) struct Reader<T> {
     pub id: ReaderId,
     pub consumer: T,
     pub stream: Arc<Stream>,
+    /// The one partition that it reads, unless it reads all.
+    only: Option<u32>,
     start: Start,
     lanes: Lanes,
     /// Partitions whose start is not yet known. None is read before all are.
@@ -38,17 +40,41 @@ pub(super) struct Reader<T> {
     pub member: Option<Box<Member>>,
     /// A read failed, and nothing is asked before then.
     retry_at: Option<Instant>,
+    /// However often that is asked for, it costs one pass over the partitions.
+    is_to_seek_end: bool,
 }
 
 impl<T> Reader<T> {
-    pub fn new(id: ReaderId, stream: Arc<Stream>, start: Start, consumer: T) -> Self {
-        let (count, mut lanes) = (stream.definition.partitions, Lanes::default());
+    pub fn new(
+        id: ReaderId,
+        stream: Arc<Stream>,
+        only: Option<u32>,
+        start: Start,
+        consumer: T,
+    ) -> Self {
+        let indexes = only.map_or(0..stream.definition.partitions, |index| index..index + 1);
         // A search by time falls back on the end. That is found first, so nothing slips between.
         let position = if start == Start::First { Position::Start } else { Position::End };
-        lanes.grow(count);
-        (0..count).for_each(|index| lanes.schedule(index, Step::Locate(position)));
-        let unplaced = count as usize;
-        Self { id, consumer, stream, start, lanes, unplaced, member: None, retry_at: None }
+        let (unplaced, mut lanes) = (indexes.len(), Lanes::default());
+        lanes.grow(indexes.end);
+        indexes.for_each(|index| lanes.schedule(index, Step::Locate(position)));
+        Self {
+            id,
+            consumer,
+            stream,
+            only,
+            start,
+            lanes,
+            unplaced,
+            member: None,
+            retry_at: None,
+            is_to_seek_end: false,
+        }
+    }
+
+    /// How many it may read.
+    pub fn partitions(&self) -> u32 {
+        self.only.map_or(self.stream.definition.partitions, |_| 1)
     }
 
     /// Stands for finding the start.
@@ -66,7 +92,7 @@ impl<T> Reader<T> {
             member.starts = Some(Progress(starts));
             return;
         }
-        for (index, start) in (0..).zip(starts) {
+        for (index, start) in (0..).zip(starts).skip(self.only.unwrap_or(0) as usize) {
             self.lanes.open(index, start);
             self.lanes.schedule(index, step);
         }
@@ -97,6 +123,14 @@ impl<T> Reader<T> {
         self.lanes.ahead()
     }
 
+    pub fn seek_end(&mut self) {
+        self.is_to_seek_end = true;
+    }
+
+    pub fn is_at_end(&self) -> bool {
+        self.is_placed() && !self.is_to_seek_end && self.lanes.is_at_end()
+    }
+
     pub fn has_records(&self) -> bool {
         !self.lanes.fetched.is_empty()
     }
@@ -108,6 +142,9 @@ impl<T> Reader<T> {
     /// Does what is due, short of asking the partitions.
     pub fn tend(&mut self, cx: &mut Context<'_>) {
         self.follow(cx.catalog);
+        if std::mem::take(&mut self.is_to_seek_end) {
+            self.lanes.seek_end();
+        }
         self.retry_at.take_if(|due| *due <= cx.now.instant);
         self.member.iter_mut().for_each(|member| member.speak(&mut self.lanes, cx));
     }
@@ -128,7 +165,8 @@ impl<T> Reader<T> {
             return;
         };
         if !Arc::ptr_eq(stream, &self.stream) {
-            let added = self.lanes.len()..stream.definition.partitions;
+            let count = self.only.map_or(stream.definition.partitions, |index| index + 1);
+            let added = self.lanes.len()..count;
             self.lanes.grow(added.end);
             if self.member.is_none() {
                 added.for_each(|index| self.lanes.open(index, Offset(0)));
@@ -258,7 +296,7 @@ impl<T> Reader<T> {
                     record::stored(record, &topic, (&self.stream, partition), source, &mut native);
                 let describe = describe.unwrap_or(protocol::describe);
                 let delivery = Delivery::new(&message, describe, encodings);
-                if sink.wants(&self.consumer, &message)
+                if sink.wants(&self.consumer, &delivery)
                     && delivery.expires_at().is_none_or(|expiry| expiry >= cx.now.wall)
                 {
                     let place = Place { reader, partition, offset: record.offset };

@@ -23,8 +23,8 @@ impl Sink<()> for Client {
         self.taken.len() < self.room
     }
 
-    fn wants(&mut self, (): &(), message: &Message<'_>) -> bool {
-        *message.payload != *b"unwanted"
+    fn wants(&mut self, (): &(), delivery: &Delivery<'_>) -> bool {
+        *delivery.message.payload != *b"unwanted"
     }
 
     fn take(&mut self, (): &(), place: Place, _: &Delivery<'_>, _: &mut Context<'_>) -> Taken {

@@ -74,18 +74,24 @@ impl Engine {
         self.queues.wake(id);
     }
 
-    /// A consumer with a window may still acknowledge what it has (MQTT-3.10.4-3).
+    /// A consumer with a window may still acknowledge what it has (MQTT-3.10.4-3). One that gives
+    /// credit has settled all that reached it, so the rest was still on its way.
     pub(in crate::engine::queue) fn cancel_consumer(&mut self, id: QueueId, borrower: Borrower) {
         let Some(named) = self.named(id) else { return };
         let has_window = named.members.get(borrower).is_some_and(|member| member.has_window());
         if !has_window || named.members.dismiss(borrower) {
-            self.part_with(id, borrower);
+            self.remove_consumer(id, borrower, Verdict::RELEASED);
+            self.end_if_unused(id);
         }
     }
 
     /// Removes a consumer, and with it a subscription that lasts only while it has one.
     pub(in crate::engine::queue) fn part_with(&mut self, id: QueueId, borrower: Borrower) {
-        self.remove_consumer(id, borrower);
+        self.remove_consumer(id, borrower, Verdict::FAILED);
+        self.end_if_unused(id);
+    }
+
+    fn end_if_unused(&mut self, id: QueueId) {
         let named = self.the(id);
         let is_passing = named.listing.spec.subscription().is_some_and(|it| !it.is_durable);
         if is_passing && named.members.staying() == 0 {
@@ -94,7 +100,12 @@ impl Engine {
     }
 
     /// Takes back what it had not settled. Returns its token, if it was still a member.
-    pub(super) fn remove_consumer(&mut self, id: QueueId, borrower: Borrower) -> Option<Token> {
+    pub(super) fn remove_consumer(
+        &mut self,
+        id: QueueId,
+        borrower: Borrower,
+        verdict: Verdict,
+    ) -> Option<Token> {
         self.forget_member(borrower, id);
         let named = self.the(id);
         named.views.remove(&borrower);
@@ -102,7 +113,7 @@ impl Engine {
         named.draining.remove(&borrower);
         let member = named.members.remove(borrower)?;
         for (loan, held) in member.loans {
-            self.end_loan(id, (loan, held), borrower, Verdict::FAILED);
+            self.end_loan(id, (loan, held), borrower, verdict);
         }
         Some(member.about)
     }

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     ConsumerNews, Listing, ListingChange, Named, QueueError, QueueKind, QueueReply, QueueSpec,
+    Verdict,
 };
 use crate::engine::queue::{Outlet, QueueId};
 use crate::engine::routing::Recipient;
@@ -142,7 +143,8 @@ impl Engine {
             self.store.change(Change::delete::<StoredQueue>(&id), Urgency::Now);
         }
         for borrower @ (core, subscriber) in self.the(id).members.all() {
-            let token = self.remove_consumer(id, borrower).expect("it was just seen");
+            let token =
+                self.remove_consumer(id, borrower, Verdict::FAILED).expect("it was just seen");
             let caller = Caller { core, connection: subscriber.connection, token };
             let news = Reply::Consumer(subscriber.channel, ConsumerNews::QueueDeleted);
             self.reply_once_known(caller, news, is_durable);

@@ -83,7 +83,7 @@ pub enum Verdict {
 
 impl Verdict {
     pub const RELEASED: Self = Self::Returned { has_failed: false, is_for_others: false };
-    /// What becomes of the loans of a consumer that cancels, or whose connection ends.
+    /// What becomes of the loans of a consumer whose connection ends.
     pub const FAILED: Self = Self::Returned { has_failed: true, is_for_others: false };
     /// What becomes of a delivery that its connection says it can never take.
     pub const UNFIT: Self = Self::Returned { has_failed: false, is_for_others: true };

@@ -5,10 +5,10 @@ use std::time::Duration;
 
 use super::native::{Content, Native};
 use super::scalar::to_value;
-use super::{ENCODED_BODY, annotation, carried};
+use super::{ENCODED_BODY, annotation, carried, jms_kind};
 use crate::codec::amqp::{self, Data, Header, Map, Properties};
 use crate::message::{Fields, Kind, MAX_HEADERS, Message, Value};
-use crate::protocol::amqp::address::Address;
+use crate::protocol::amqp::address::{self, Address};
 use crate::time::Timestamp;
 
 pub fn describe<'a>(message: &Message<'a>) -> Fields<'a> {
@@ -26,7 +26,7 @@ pub fn describe<'a>(message: &Message<'a>) -> Fields<'a> {
     };
     read_headers(&mut fields, application, annotations.get(annotation::HEADERS));
     if let Some(properties) = &sections.properties {
-        read_properties(&mut fields, &properties.value, message.topic);
+        read_properties(&mut fields, &properties.value, annotations, message.topic);
     }
     if let Some(header) = &sections.header {
         read_header(&mut fields, &header.value, message.received);
@@ -80,7 +80,12 @@ fn whole_list<'a>(
     agrees.then_some(pairs)
 }
 
-fn read_properties<'a>(fields: &mut Fields<'a>, properties: &Properties<'a>, topic: &str) {
+fn read_properties<'a>(
+    fields: &mut Fields<'a>,
+    properties: &Properties<'a>,
+    annotations: Map<'_>,
+    topic: &str,
+) {
     // Some clients write a time that is not set as zero.
     let time = |time: Option<amqp::Timestamp>| time.filter(|t| t.0 != 0).map(|t| Timestamp(t.0));
     fields.id = properties.message_id.map(|id| to_value(id.into()));
@@ -88,13 +93,17 @@ fn read_properties<'a>(fields: &mut Fields<'a>, properties: &Properties<'a>, top
     fields.content_type = properties.content_type.map(|name| name.0.into());
     fields.timestamp = time(properties.creation_time);
     fields.expires_at = time(properties.absolute_expiry_time);
+    let is_queue = |_: &str| {
+        jms_kind(annotations, annotation::JMS_REPLY_TO)
+            .is_some_and(|kind| kind != address::Kind::Topic)
+    };
     fields.reply_to =
-        properties.reply_to.and_then(|to| Address::parse(to).ok()?.into_reply_topic());
+        properties.reply_to.and_then(|to| Address::parse(to, is_queue).ok()?.into_reply_topic());
 
-    let is_elsewhere = |to: &&str| match Address::parse(to) {
-        Ok(Address::Topic(to)) => to != topic,
+    let is_elsewhere = |to: &&str| match Address::parse(to, |_| false) {
+        Ok(Address::Topic(to) | Address::Queue(to)) => to != topic,
         Ok(Address::Subject | Address::Stream(_)) => false,
-        Ok(Address::Queue(_)) | Err(_) => true,
+        Err(_) => true,
     };
     let others = [
         (carried::USER_ID, properties.user_id.map(Value::untyped)),

@@ -3,7 +3,7 @@
 use smallvec::SmallVec;
 
 use super::scalar::{to_data, to_id, untyped};
-use super::{ENCODED_BODY, annotation, carried};
+use super::{Additions, ENCODED_BODY, annotation, carried};
 use crate::codec::amqp::{
     self, Data, Descriptor, Encode, MessageId, Properties, Serial, Symbol, encode_data_head,
     encode_map_section,
@@ -15,7 +15,12 @@ use crate::time::Timestamp;
 type Entries<'a> = SmallVec<[(&'a str, Data<'a>); 8]>;
 
 /// Appends all that comes before the message's payload.
-pub fn write_head(delivery: &Delivery<'_>, now: Timestamp, out: &mut Vec<u8>) {
+pub fn write_head(
+    delivery: &Delivery<'_>,
+    additions: Additions,
+    now: Timestamp,
+    out: &mut Vec<u8>,
+) {
     let (message, fields) = (delivery.message, delivery.fields());
     delivery.note_omitted(fields.omitted);
     let assigned = Numeral::from(message.id);
@@ -26,6 +31,7 @@ pub fn write_head(delivery: &Delivery<'_>, now: Timestamp, out: &mut Vec<u8>) {
 
     let mut sections = Sections { is_sections, ..Sections::default() };
     sections.header.durable = message.qos != Qos::AtMostOnce;
+    sections.header.delivery_count = additions.failures;
     sections.header.ttl =
         fields.expires_at.and_then(|at| at.0.saturating_sub(now.0).max(1).try_into().ok());
     sections.properties = Properties {
@@ -44,6 +50,7 @@ pub fn write_head(delivery: &Delivery<'_>, now: Timestamp, out: &mut Vec<u8>) {
         }
     }
     sections.annotate(message, fields);
+    additions.annotations().for_each(|entry| sections.annotations.push(entry));
     sections.write(out);
     if !is_sections {
         encode_data_head(message.payload.len(), out);

@@ -147,22 +147,21 @@ fn close_is_answered_and_shutdown_is_announced() {
 fn a_refused_link_gets_a_null_terminus_and_a_detach_and_its_session_lives() {
     let mut scratch = Vec::new();
     let filter = Map::build(&mut scratch, |map| {
-        map.value(Symbol("s")).described(Symbol("apache.org:selector-filter:string")).value("a=1");
+        map.value(Symbol("s")).described(Symbol("apache.org:xquery-filter:string")).value("a");
     });
     let source = Source { address: Some("a"), ..Source::default() };
     let coordinator = Some(Coordinator::default().into());
     let unsupported = [
-        sender(Some("/queues/q")),
         Attach { target: coordinator, ..sender(None) },
-        receiver("/queues/q"),
-        receiver("/streams/s"),
         receiver_of(Source { filter, ..source }),
-        receiver_of(Source { dynamic: true, address: None, ..source }),
-        receiver_of(Source { durable: Durability::UnsettledState, ..source }),
-        receiver_of(Source { capabilities: Symbols::new(&["queue"]), ..source }),
-        receiver_of(Source { capabilities: Symbols::new(&["topic", "shared"]), ..source }),
+        receiver_of(Source { dynamic: true, durable: Durability::Configuration, ..source }),
+        receiver_of(Source { distribution_mode: Some(DistributionMode::Other("x")), ..source }),
     ];
     let others = [
+        (sender(Some("/queues/missing")), Condition::NotFound),
+        (receiver("/queues/missing"), Condition::NotFound),
+        (receiver("/streams/missing"), Condition::NotFound),
+        (Attach { source: None, ..receiver("") }, Condition::NotFound),
         (sender(Some("/streams/missing")), Condition::NotFound),
         (sender(Some("/exchanges/x")), Condition::NotFound),
         (sender(Some("/topics/a/+")), Condition::InvalidField),

@@ -204,6 +204,7 @@ fn meta_adds_the_brokers_annotations_in_place_of_the_senders() {
         ("x-opt-id", Data::String("0-0-0")),
         ("x-opt-ts", Data::Timestamp(Timestamp(0))),
         ("x-opt-client", Data::String("sender")),
+        ("x-opt-topic", Data::String("a")),
     ]));
 }
 

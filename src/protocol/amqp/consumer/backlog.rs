@@ -1,11 +1,12 @@
-//! Messages that wait for a receiver's credit or window. The engine bounds [`Backlog::bytes`].
+//! Messages that wait for a receiver's credit or window. The engine bounds a topic's by
+//! [`Backlog::bytes`], and a queue's by the credit that it is given.
 
 use std::collections::VecDeque;
 
 use bytes::{Buf, Bytes, BytesMut};
 
-use super::mapping::Encoded;
 use crate::buffer::{SHARE_FROM, Slice};
+use crate::protocol::amqp::mapping::Encoded;
 use crate::time::Timestamp;
 
 /// An emptied backlog keeps up to this much memory, so that one that fills and empties with each
