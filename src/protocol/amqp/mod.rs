@@ -2,8 +2,9 @@
 //!
 //! A [`Connection`] holds sessions, and a session holds links: a `Publisher` for each link that the
 //! client sends on, and a `Consumer` for each that it receives on. Only `terminus` knows what an
-//! address leads to. The broker answers on the client's own channel and handle numbers. Section
-//! numbers are those of the OASIS standard.
+//! address leads to. A frame whose answer needs the engine's stops the reading of frames until that
+//! comes, so at most one is ever awaited. The broker answers on the client's own channel and handle
+//! numbers. Section numbers are those of the OASIS standard.
 
 mod address;
 mod attach;

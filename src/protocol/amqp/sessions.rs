@@ -118,7 +118,7 @@ impl Sessions {
         while socket_has_room(cx)
             && let Some(place) = shared.due.pop_front()
         {
-            let session = self.of(place);
+            let Some(session) = self.get_mut(place.session) else { continue };
             session.consumer_mut(place.handle).into_iter().for_each(Consumer::take_turn);
             session.review(place.handle, shared, cx);
             session.send_kept(shared, cx);

@@ -30,7 +30,7 @@ pub struct Shared {
     pub parked: Option<Parked>,
     /// Publishers that are owed credit, each at most once.
     pub owed: Vec<Place>,
-    /// Consumers that the next flush must attend to, each at most once.
+    /// Consumers that the next flush must attend to. Some may have gone since.
     pub due: VecDeque<Place>,
     pub unfinished: Unfinished,
     pub links: usize,

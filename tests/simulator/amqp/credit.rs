@@ -127,3 +127,21 @@ fn a_message_that_expires_while_it_waits_for_the_window_gives_way_to_the_next() 
         assert_eq!(number(&client.receive(world, link)), 1);
     });
 }
+
+#[test]
+fn a_queue_and_a_stream_share_a_busy_socket() {
+    let mut settings = world::settings(1);
+    settings.limits.subscriber_queue = 4 << 10;
+    let world = &mut World::started(settings);
+    world.create_queue("jobs", QueueSpec::default());
+    world.create_stream("s", 1, &[]).unwrap();
+    let mut client = Amqp::connect(world, "client");
+    let links = [JOBS, "/streams/s"].map(|address| {
+        let link = client.attach(world, receiver(address)).unwrap();
+        (0..30).for_each(|_| assert!(send(world, address, &[0; 1_000])));
+        link
+    });
+    links.iter().for_each(|link| client.grant(world, *link, 30));
+    let [queue, stream] = links.map(|link| [(); 30].map(|()| client.receive(world, link).id.0));
+    assert!(queue[10] < stream[29] && stream[10] < queue[29], "{queue:?} {stream:?}");
+}

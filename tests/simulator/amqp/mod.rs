@@ -1,6 +1,7 @@
 //! AMQP through the wire, wherever the engine has a part. Each test runs on one core and on several.
 
 mod credit;
+mod disorder;
 mod nodes;
 mod outcomes;
 mod streams;

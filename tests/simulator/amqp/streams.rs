@@ -3,6 +3,8 @@
 use std::time::Duration;
 
 use super::*;
+use crate::support::groups::Classic;
+use crate::support::kafka::Kafka;
 
 const STREAM: &str = "/streams/s";
 const GROUP: &str = "/streams/s/groups/g";
@@ -150,5 +152,31 @@ fn a_record_that_is_too_large_for_a_link_ends_it_and_leaves_no_gap() {
         assert_eq!(number(&client.receive(world, link)), 0);
         assert_eq!(client.expect_detach(world, link), Condition::MessageSizeExceeded);
         assert_eq!(numbers(&take_all(world, source(GROUP))), [1, 2]);
+    });
+}
+
+#[test]
+fn a_group_with_kafka_members_refuses_a_link() {
+    on_any_cores(|world| {
+        world.create_stream("s", 1, &[]).unwrap();
+        let member = Classic::new("g", "s").alone(world, b"");
+        assert_eq!(refusal(world, receiver(GROUP)), Condition::ResourceLocked);
+        member.leave(world).unwrap();
+        attached(world, receiver(GROUP));
+    });
+}
+
+#[test]
+fn a_deleted_stream_detaches_its_readers_and_no_other_link() {
+    on_any_cores(|world| {
+        world.create_stream("s", 2, &[]).unwrap();
+        let (mut client, jobs) = attached(world, sender(JOBS));
+        let links = [STREAM, "/streams/s/partitions/1", GROUP]
+            .map(|address| client.attach(world, receiver(address)).unwrap());
+        world.delete("s").unwrap();
+        for link in links {
+            assert_eq!(client.expect_detach(world, link), Condition::ResourceDeleted);
+        }
+        assert_eq!(client.send(world, jobs, &numbered(0)), ACCEPTED);
     });
 }

@@ -118,9 +118,7 @@ impl Consumer {
             claim.settle(Verdict::RELEASED, shared, cx);
         }
         self.return_kept(shared, cx);
-        if self.is_due {
-            shared.due.retain(|place| *place != self.place);
-        }
+
         shared.channels.close(self.channel);
         self.tap.close(self.channel, shared, cx);
     }
