@@ -103,7 +103,12 @@ class Broker:
         if self._process.poll() is None:
             self._end(signal.SIGKILL)
 
+    def command(self, *words: str) -> str:
+        """The output of a `tercet` command that administers this broker."""
+        command = [str(self._binary), *words, f"--http={self.http}"]
+        return subprocess.check_output(command, text=True, timeout=TIMEOUT)
+
     def create_stream(self, name: str, topic_filter: str, partitions: int = 1) -> None:
-        command = [str(self._binary), "stream", "create", name, "--filter", topic_filter]
-        command += ["--partitions", str(partitions), f"--http={self.http}"]
-        subprocess.run(command, check=True, timeout=TIMEOUT)
+        self.command(
+            "stream", "create", name, "--filter", topic_filter, f"--partitions={partitions}"
+        )

@@ -1,5 +1,6 @@
-"""Every test gets a broker of its own, and clients that are closed before that broker stops."""
+"""A test gets its own broker or its module's, and clients that are closed before that stops."""
 
+import itertools
 import os
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing
@@ -9,6 +10,8 @@ from typing import Any
 import pytest
 
 from broker import Broker
+
+_numbers = itertools.count()
 
 
 @pytest.fixture(scope="session")
@@ -24,6 +27,19 @@ def broker(binary: Path, tmp_path: Path) -> Iterator[Broker]:
     broker = Broker(binary, tmp_path / "data")
     yield broker
     broker.stop()
+
+
+@pytest.fixture(scope="module")
+def shared_broker(binary: Path, tmp_path_factory: pytest.TempPathFactory) -> Iterator[Broker]:
+    broker = Broker(binary, tmp_path_factory.mktemp("shared") / "data")
+    yield broker
+    broker.stop()
+
+
+@pytest.fixture
+def name() -> str:
+    """For the topics, streams and queues that one test has on a shared broker."""
+    return f"case{next(_numbers)}"
 
 
 @pytest.fixture

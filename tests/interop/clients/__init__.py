@@ -4,9 +4,11 @@ A wrapper writes each field where the mapping between protocols puts it, and rea
 Each call returns once the broker has answered, or fails after `TIMEOUT`.
 """
 
+import random
 import socket
+import time
 from collections.abc import Iterable
-from contextlib import ExitStack
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import NamedTuple, Self
 
@@ -30,10 +32,17 @@ class Address(NamedTuple):
 
 
 def free_addresses(count: int) -> list[Address]:
-    """For servers that cannot pick their own ports."""
-    with ExitStack() as stack:
-        probes = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
-        return [Address(*probe.getsockname()) for probe in probes]
+    """For servers that cannot pick their own ports.
+
+    They are below the ports that the kernel hands out, so no test that runs meanwhile takes them.
+    """
+    found: list[Address] = []
+    for port in random.sample(range(20_000, 32_000), 100):
+        with suppress(OSError), socket.create_server(("127.0.0.1", port)) as probe:
+            found.append(Address(*probe.getsockname()))
+        if len(found) == count:
+            return found
+    raise AssertionError("no port is free")
 
 
 @dataclass(frozen=True)
@@ -45,6 +54,20 @@ class Message:
     key: bytes | None = None
     timestamp: int | None = None
     """In ms since the epoch."""
+    content_type: str | None = None
+    utf8: bool = False
+    correlation: bytes | None = None
+    reply_to: str | None = None
+    """As MQTT writes it."""
+    retain: bool = False
+    expires_at: int | None = field(default=None, compare=False)
+    """In ms since the epoch. MQTT keeps it only to the second."""
+    client: str | None = field(default=None, compare=False)
+    """Who published it, as a reader is told."""
+
+
+def now() -> int:
+    return time.time_ns() // 1_000_000
 
 
 def split_headers(received: Iterable[tuple[str, str]]) -> tuple[Headers, dict[str, str]]:

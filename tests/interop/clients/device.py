@@ -23,16 +23,15 @@ import sys
 import threading
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
-from functools import cache
 from pathlib import Path
 from queue import Queue
 from typing import Any
 
 from clients import TIMEOUT, Address, Headers
 from clients.java import java_command
+from clients.rust import ROOT, rust_example
 
 PROGRAMS = Path(__file__).with_name("programs")
-ROOT = Path(__file__).parents[3]
 
 
 @dataclass(frozen=True)
@@ -58,14 +57,6 @@ class Library:
     """It sets and resolves topic aliases itself. Otherwise that is the application's job."""
 
 
-@cache
-def _rust_program() -> str:
-    build = ["cargo", "build", "--quiet", "--example=interop_device", "--message-format=json"]
-    output = subprocess.run(build, cwd=ROOT, check=True, stdout=subprocess.PIPE).stdout
-    artifacts = [json.loads(line) for line in output.splitlines()]
-    return str(next(a["executable"] for a in artifacts if a.get("executable")))
-
-
 def _mqtt_js() -> list[str]:
     return ["node", str(PROGRAMS / "mqtt_js.cjs")]
 
@@ -74,8 +65,8 @@ PAHO = Library("paho", lambda: [sys.executable, str(PROGRAMS / "paho_mqtt.py")])
 MQTT_JS = Library("mqtt_js", _mqtt_js, manages_aliases=True)
 MQTT_JS_WEBSOCKET = Library("mqtt_js_websocket", _mqtt_js, websocket=True, manages_aliases=True)
 HIVEMQ = Library("hivemq", lambda: java_command("HiveMq"), manages_aliases=True)
-RUMQTTC = Library("rumqttc", lambda: [_rust_program(), "rumqttc"])
-TERCET = Library("tercet", lambda: [_rust_program(), "tercet"], manages_aliases=True)
+RUMQTTC = Library("rumqttc", lambda: [rust_example("interop_device"), "rumqttc"])
+TERCET = Library("tercet", lambda: [rust_example("interop_device"), "tercet"], manages_aliases=True)
 LIBRARIES = [PAHO, MQTT_JS, MQTT_JS_WEBSOCKET, HIVEMQ, RUMQTTC, TERCET]
 
 

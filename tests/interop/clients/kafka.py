@@ -42,9 +42,17 @@ class KafkaProducer:
         return [stored for _, stored in reports]
 
     def send(self, message: Message) -> None:
-        headers = [*message.headers, ("mq.topic", message.topic)]
-        if message.id is not None:
-            headers.append(("mq.id", message.id))
+        fields = {
+            "mq.topic": message.topic,
+            "mq.id": message.id,
+            "content-type": message.content_type,
+            "mq.utf8": message.utf8 and "true",
+            "mq.correlation-id": message.correlation,
+            "mq.reply-to": message.reply_to,
+            "mq.retain": message.retain and "true",
+            "mq.expires-at": message.expires_at and str(message.expires_at),
+        }
+        headers = [*message.headers, *((name, value) for name, value in fields.items() if value)]
         record: dict[str, Any] = {"value": message.payload, "key": message.key, "headers": headers}
         if message.timestamp is not None:
             record["timestamp"] = message.timestamp
@@ -75,15 +83,25 @@ class KafkaConsumer:
 
     def receive(self) -> Message:
         record = self.receive_native()
-        received = ((name, value.decode()) for name, value in record.headers() or [])
+        raw = dict(record.headers() or [])
+        received = (
+            (name, value.decode(errors="replace")) for name, value in record.headers() or []
+        )
         headers, fields = split_headers(received)
         return Message(
             topic=fields.get("mq.topic", self._stream.replace(".", "/")),
             payload=record.value(),
-            headers=headers,
+            headers=[header for header in headers if header[0] != "content-type"],
             id=fields.get("mq.id"),
             key=record.key(),
             timestamp=record.timestamp()[1],
+            content_type=dict(headers).get("content-type"),
+            utf8=fields.get("mq.utf8") == "true",
+            correlation=raw.get("mq.correlation-id"),
+            reply_to=fields.get("mq.reply-to"),
+            retain=fields.get("mq.retain") == "true",
+            expires_at=int(fields.get("mq.expires-at", 0)) or None,
+            client=fields.get("mq.client"),
         )
 
     def watermarks(self, partition: int = 0) -> tuple[int, int]:

@@ -1,4 +1,4 @@
-// The Go clients behind the line protocol of clients/application.py.
+// The Go clients. Those of Kafka are behind the line protocol of clients/application.py.
 package main
 
 import (
@@ -70,6 +70,10 @@ func endOfInput() context.Context {
 
 func main() {
 	name, address := os.Args[1], os.Args[2]
+	if name == "go-amqp" {
+		runParty(address)
+		return
+	}
 	client, known := map[string]library{"franz-go": franz{address}, "sarama": ibm{address}}[name]
 	if !known {
 		panic(fmt.Sprintf("no library is called %q", name))
