@@ -2,9 +2,12 @@
 
 use std::time::Duration;
 
+use tercet::unstable::codec::mqtt::{Publish, Qos};
+
 use super::*;
+use crate::script::mqtt::Mqtt;
 use crate::support::groups::Classic;
-use crate::support::kafka::Kafka;
+use crate::support::kafka::{Kafka, Record};
 
 const STREAM: &str = "/streams/s";
 const GROUP: &str = "/streams/s/groups/g";
@@ -134,6 +137,26 @@ fn a_group_goes_on_at_its_lowest_unsettled_offset_and_a_released_record_comes_ag
         world.start().unwrap();
         assert_eq!(numbers(&take_all(world, from(GROUP, "first"))), [4, 5, 6, 7]);
         assert_eq!(numbers(&take_all(world, from(GROUP, "first"))), NOTHING);
+    });
+}
+
+#[test]
+fn an_amqp_and_an_mqtt_member_share_a_groups_partitions_and_hand_them_over() {
+    on_any_cores(|world| {
+        world.create_stream("s", 2, &[]).unwrap();
+
+        let (mut amqp, link) = attached(world, receiver(GROUP));
+        let mut mqtt = Mqtt::on(world, 0, "m");
+        mqtt.subscribe(world, "$share/g/$stream/s", Qos::AtLeastOnce);
+        for index in 0..2 {
+            world.append(("s", index), &[Record::new(0, index)]).unwrap();
+        }
+        let payloads = |all: Vec<Publish<'_>>| Vec::from_iter(all.iter().map(|it| it.payload[0]));
+        assert_eq!(payloads(mqtt.take_all(world)), b"1");
+        let held = amqp.drain(world, link, 10);
+        assert_eq!(Vec::from_iter(held.iter().map(place)), [(0, 0)]);
+        assert_eq!(amqp.detach(world, link, true), None);
+        assert_eq!(payloads(mqtt.take_all(world)), b"0");
     });
 }
 

@@ -102,6 +102,23 @@ fn acknowledgements_are_on_disk_within_a_second_and_the_first_start_is_the_group
 }
 
 #[test]
+fn a_clean_stop_commits_the_last_acknowledgements_from_any_core() {
+    for core in 0..3 {
+        let world = &mut world();
+        append(world, 0..1, 0..2);
+        let mut client = member(world, core, "m", "first");
+        for _ in 0..2 {
+            let message = client.message(world);
+            client.acknowledge(world, &message);
+            world.run_for(Duration::from_millis(10));
+        }
+        world.stop();
+        world.start().unwrap();
+        assert_eq!(world.offset("g", T0), 2, "from core {core}");
+    }
+}
+
+#[test]
 fn a_partition_moves_once_its_holder_has_acknowledged_all_or_has_had_its_time() {
     let world = &mut world();
     append(world, 0..4, 0..2);
