@@ -190,6 +190,11 @@ impl Engine {
         self.store.is_damaged(log_of(self.spool.own))
     }
 
+    /// A long queue must wait on disk, and not in the spool's tail.
+    pub(super) fn is_spool_behind(&self) -> bool {
+        self.store.outruns_flushes(log_of(self.spool.own))
+    }
+
     /// Has every core refuse what this one would have to keep, if its spool is out of service.
     pub(super) fn announce_spool_damage(&mut self) {
         let here = self.placement.here();

@@ -180,7 +180,9 @@ impl Engine {
 
     pub(in crate::engine) fn is_disk_behind(&self) -> bool {
         let gathered = self.streams.open_bytes + self.queues.unflushed;
-        gathered > self.limits.unsynced || self.store.is_behind(self.limits.unsynced - gathered)
+        gathered > self.limits.unsynced
+            || self.store.is_behind(self.limits.unsynced - gathered)
+            || self.is_spool_behind()
     }
 
     pub(in crate::engine) fn slow_if_behind(&mut self, from: (Core, Publisher)) {

@@ -44,6 +44,12 @@ impl Flushes {
 }
 
 impl Store {
+    /// Whether the log takes records faster than its flushes write them. It has one in flight, so a
+    /// longer tail would not make them faster.
+    pub fn outruns_flushes(&self, id: LogId) -> bool {
+        self.logs.get(&id).is_some_and(|log| log.tail_bytes > 4 * LARGEST_WRITE * self.sizes.flush)
+    }
+
     /// Queues a flush of the log if it needs one, or else closes its segment if that is wanted.
     pub(super) fn consider_flush(&mut self, id: LogId) {
         let log = self.logs.get_mut(&id).expect("only an open log is flushed");
