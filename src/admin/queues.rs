@@ -85,6 +85,7 @@ fn problem(error: QueueError, name: &str) -> Problem {
             return Problem(StatusCode::NOT_FOUND, format!("there is no queue named {name:?}"));
         }
         QueueError::Exists | QueueError::InUse | QueueError::Busy => StatusCode::CONFLICT,
+        QueueError::Damaged => StatusCode::INTERNAL_SERVER_ERROR,
         QueueError::DiskUnavailable | QueueError::TooManyQueues => StatusCode::INSUFFICIENT_STORAGE,
         QueueError::BadName | QueueError::BadFilter(_) | QueueError::BadSetting(_) => {
             StatusCode::BAD_REQUEST

@@ -31,7 +31,9 @@ pub use error::BatchError;
 pub use header::{BatchHeader, HEADER_LEN, NO_TIMESTAMP, Source, TimestampType};
 pub use offset::Offset;
 pub use partitioner::{murmur2, partition_for_key};
-pub use record::{Header, Headers, Record, Records, encode_record, encode_record_body};
+pub use record::{
+    Header, Headers, OwnedRecord, Record, Records, encode_record, encode_record_body,
+};
 pub use retain::retain;
 pub use transaction::marker;
 pub use validate::{Summary, validate, validate_each};

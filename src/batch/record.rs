@@ -43,6 +43,29 @@ impl<'a> Record<'a> {
     }
 }
 
+/// A copy of a record, which outlives its batch.
+#[derive(Debug)]
+pub struct OwnedRecord {
+    offset: Offset,
+    timestamp: i64,
+    bytes: Box<[u8]>,
+}
+
+impl OwnedRecord {
+    pub fn of(record: &Record<'_>) -> Self {
+        Self { offset: record.offset, timestamp: record.timestamp, bytes: record.bytes.into() }
+    }
+
+    pub fn record(&self) -> Record<'_> {
+        let record = Record::parse(&self.bytes).expect("it was well-formed when it was copied");
+        Record { offset: self.offset, timestamp: self.timestamp, ..record }
+    }
+
+    pub fn size(&self) -> usize {
+        self.bytes.len()
+    }
+}
+
 /// The headers of one record.
 #[derive(Clone, Debug)]
 pub struct Headers<'a> {

@@ -28,7 +28,7 @@ pub enum Queue {
         #[arg(long, short = 'n', value_name = "N", default_value_t = 10, value_parser = clap::value_parser!(u16).range(1..=1000))]
         count: u16,
     },
-    /// Remove the messages that wait. Those that consumers have stay
+    /// Remove the messages that wait, and dead letters that have not moved. Those that consumers have stay
     Purge(Named),
     /// Delete a queue, with its messages
     Delete(Named),

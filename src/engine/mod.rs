@@ -404,7 +404,7 @@ impl Engine {
             Note::Queues(notes) => {
                 notes.into_iter().for_each(|note| self.handle_queue_note(from, note, consumers));
             }
-            Note::Listing(change) => self.catalog.queues.apply(change),
+            Note::Listing(change) => self.apply_listing_change(change),
             Note::Ping(barrier) => self.post.send(from, Note::Pong(barrier)),
             Note::Pong(barrier) => self.barriers.answered(barrier),
             Note::Request { connection, token, request } => {

@@ -81,7 +81,9 @@ impl Engine {
     }
 
     fn admit_to_group(&self, name: &str, request: &GroupRequest) -> Result<(), GroupError> {
-        if name.len() > LONGEST_NAME {
+        // Kafka's clients may keep offsets under the empty name, but no group has members under it.
+        let is_entrance = matches!(request, GroupRequest::Enter(_));
+        if name.len() > LONGEST_NAME || (is_entrance && name.is_empty()) {
             return Err(GroupError::BadName);
         }
         if !self.startup.is_over() || self.groups.unsynced_replies >= MOST_UNSYNCED_REPLIES {

@@ -4,7 +4,7 @@ use bytes::Bytes;
 
 use super::chunk::cost_of;
 use super::named::ListingChange;
-use super::{Body, ENTRY_WORK, Entry, Outlet, Queue, QueueId, Terms};
+use super::{Body, ENTRY_WORK, Entry, Number, Outlet, Queue, QueueId, Terms};
 use crate::config::{Limits, WhenFull};
 use crate::engine::forwarding::{Numbered, Use};
 use crate::engine::pressure::Publisher;
@@ -217,6 +217,10 @@ impl Engine {
                 return false;
             }
             // Nobody could be told of the refusal.
+            WhenFull::Refuse if qos == Qos::AtMostOnce && self.catalog.queues.is_refusing(id) => {
+                self.count_overflow(id, "new");
+                return false;
+            }
             WhenFull::Refuse if qos == Qos::AtMostOnce => WhenFull::DropNewest,
             // It would cost all the others, and still not fit.
             WhenFull::DropOldest if is_named && cost_of(len) > limit => {
@@ -234,8 +238,14 @@ impl Engine {
                     return false;
                 }
                 WhenFull::DropOldest => {
-                    let Some(oldest) = self.queues.backlog(id).take(self.store.table()) else {
-                        break;
+                    let oldest = match self.take_oldest(id) {
+                        Some(oldest) => oldest,
+                        // Its consumers have all the rest, and no window bounds what they may take.
+                        None if is_named => {
+                            self.count_overflow(id, "new");
+                            return false;
+                        }
+                        None => break,
                     };
                     let was_overflowing = self.queues.touch(id).is_overflowing;
                     self.remove_entry(id, oldest);
@@ -245,6 +255,13 @@ impl Engine {
             }
         }
         true
+    }
+
+    /// The oldest entry that no consumer has.
+    fn take_oldest(&mut self, id: QueueId) -> Option<Number> {
+        let waiting = self.queues.backlog(id).first(self.store.table());
+        let dying = self.named(id).and_then(|named| named.take_dying_before(waiting));
+        dying.or_else(|| self.queues.backlog(id).take(self.store.table()))
     }
 
     fn count_overflow(&mut self, id: QueueId, which: &str) {
@@ -272,9 +289,8 @@ impl Engine {
         let filters: Box<[Box<str>]> = match &queue.outlet {
             Outlet::Session(_) => self.stored_filters(id).collect(),
             Outlet::Shared(shared) => [shared.group.filter[..].into()].into(),
-            Outlet::Named(named) => {
-                named.listing.spec.filters.iter().map(|f| f[..].into()).collect()
-            }
+            // Every core has its filters, in its listing.
+            Outlet::Named(_) => Box::default(),
             Outlet::Closed => return,
         };
         self.announce_refusals(id, &filters, true);
@@ -292,8 +308,8 @@ impl Engine {
     }
 
     fn announce_refusals(&mut self, id: QueueId, filters: &[Box<str>], is_refused: bool) {
-        if self.named(id).is_some() {
-            self.change_listings(ListingChange::Refusing(id, is_refused));
+        if let Some(listing) = self.named(id).map(|named| named.listing.clone()) {
+            self.change_listings(ListingChange::Full(listing, is_refused));
         }
         for filter in filters {
             self.routes.count_refusal(filter, is_refused);

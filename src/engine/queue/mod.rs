@@ -82,13 +82,22 @@ pub(super) enum Outlet {
     Closed,
 }
 
+/// How a queue stands with the page that it last asked the spool for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Reading {
+    Idle,
+    Awaited,
+    /// It waits for a repair, since skipping the page's messages would lose them in silence.
+    Damaged,
+}
+
 #[derive(Debug)]
 pub(super) struct Queue {
     pub backlog: Backlog,
     pub outlet: Outlet,
     /// The batches that it last read. They are let go at the end of a step, since each may hold much more.
     pages: SmallVec<[Arc<Page>; 1]>,
-    is_page_awaited: bool,
+    reading: Reading,
     is_ready: bool,
     is_touched: bool,
     /// It has dropped messages for want of room, and has not been emptied since.
@@ -105,7 +114,7 @@ impl Queue {
             backlog: Backlog::new(id),
             outlet,
             pages: SmallVec::new(),
-            is_page_awaited: false,
+            reading: Reading::Idle,
             is_ready: false,
             is_touched: false,
             is_overflowing: false,
@@ -252,7 +261,7 @@ impl Engine {
         let read = |page: &Page| page.message(place).map_or(Fetched::Lost, Fetched::Packed);
         if let Some(page) = queue.pages.iter().find(|page| page.covers(place)) {
             return read(page);
-        } else if queue.is_page_awaited {
+        } else if queue.reading != Reading::Idle {
             return Fetched::Later;
         }
         let is_dense = queue.backlog.is_dense_from(number, self.store.table());
@@ -261,7 +270,9 @@ impl Engine {
             self.read_spool_ahead(place);
         }
         let queue = self.queues.touch(id);
-        queue.is_page_awaited = page.is_none();
+        if page.is_none() {
+            queue.reading = Reading::Awaited;
+        }
         page.map_or(Fetched::Later, |page| {
             queue.keep_page(page.clone());
             read(&page)
@@ -275,8 +286,15 @@ impl Engine {
 
     pub(super) fn queue_has_page(&mut self, id: QueueId, page: Arc<Page>) {
         if let Some(queue) = self.queues.by_id.get_mut(&id) {
-            queue.is_page_awaited = false;
+            queue.reading = Reading::Idle;
             queue.keep_page(page);
+            self.queues.wake(id);
+        }
+    }
+
+    fn queue_meets_damage(&mut self, id: QueueId) {
+        if let Some(queue) = self.queues.by_id.get_mut(&id) {
+            queue.reading = Reading::Damaged;
             self.queues.wake(id);
         }
     }

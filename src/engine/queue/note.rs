@@ -36,6 +36,8 @@ pub enum QueueNote {
     Hand(Box<Handover>),
     Read(Place, Reader),
     Page(Reader, Arc<Page>),
+    /// The page that the queue asked for will never come.
+    Damaged(QueueId),
     /// Nothing that the sender has committed points into a retired spool.
     LeftRetiredSpools,
 }
@@ -113,6 +115,7 @@ impl Engine {
             QueueNote::Hand(handover) => self.take_handover(from, *handover),
             QueueNote::Read(place, reader) => self.read_for((place, from, reader)),
             QueueNote::Page(reader, page) => self.give_page(self.placement.here(), reader, page),
+            QueueNote::Damaged(queue) => self.queue_meets_damage(queue),
             QueueNote::LeftRetiredSpools => self.core_left_retired_spools(),
         }
     }

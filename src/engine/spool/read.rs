@@ -121,10 +121,16 @@ impl Engine {
             Ok(page) => return Some(page),
             Err(Unready::Unsynced) => self.spool.reads.unsynced.push(waiter),
             Err(Unready::Loading) => self.spool.reads.loading.push_back(waiter),
-            // It waits for a repair, since skipping its messages would lose them in silence.
-            Err(Unready::Damaged) => {}
+            Err(Unready::Damaged) => self.turn_away(waiter),
         }
         None
+    }
+
+    /// The cleaner need not hear, since it could only wait for a repair.
+    fn turn_away(&mut self, (_, core, reader): Waiter) {
+        if let Reader::Queue(id) = reader {
+            self.tell_queues(core, QueueNote::Damaged(id));
+        }
     }
 
     fn read_page(&mut self, place: Place) -> Result<Arc<Page>, Unready> {
@@ -178,13 +184,17 @@ impl Engine {
     fn resume_loading(&mut self) {
         let mut still_loading = 0;
         while still_loading < LOADS_AT_ONCE
-            && let Some(&(place, core, reader)) = self.spool.reads.loading.get(still_loading)
+            && let Some(&waiter @ (place, core, reader)) =
+                self.spool.reads.loading.get(still_loading)
         {
             match self.read_page(place) {
                 Err(Unready::Loading) => still_loading += 1,
                 result => {
                     self.spool.reads.loading.remove(still_loading);
-                    result.into_iter().for_each(|page| self.give_page(core, reader, page));
+                    match result {
+                        Ok(page) => self.give_page(core, reader, page),
+                        Err(_) => self.turn_away(waiter),
+                    }
                 }
             }
         }

@@ -64,6 +64,7 @@ impl From<QueueError> for Fault {
                 Condition::InvalidField
             }
             QueueError::NoSuchQueue => Condition::NotFound,
+            QueueError::Damaged => Condition::InternalError,
             QueueError::Exists | QueueError::InUse => Condition::ResourceLocked,
             QueueError::TooManyQueues | QueueError::Busy | QueueError::DiskUnavailable => {
                 Condition::ResourceLimitExceeded

@@ -8,7 +8,8 @@ use std::ops::RangeInclusive;
 
 use bytes::Bytes;
 
-use crate::batch::{Cursor, Offset};
+use super::copies::Copies;
+use crate::batch::{Cursor, Offset, OwnedRecord, Record, Source};
 use crate::engine::Position;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -70,6 +71,9 @@ pub(super) struct Lanes {
     unacknowledged: Records,
     /// Those that the client gave back. They are read and offered again.
     released: Records,
+    /// The same, of open partitions, where there is a copy to offer instead.
+    at_hand: Records,
+    copies: Copies,
     /// Partitions whose progress may have changed.
     moved: Vec<u32>,
 }
@@ -95,8 +99,8 @@ impl Lanes {
 
     /// The lowest offset that the client has not finished with.
     pub fn progress(&self, index: u32) -> Offset {
-        let from = self.read_from(index);
-        first_of(&self.unacknowledged, index).map_or(from, |open| open.min(from))
+        let open = [&self.unacknowledged, &self.at_hand].map(|records| first_of(records, index));
+        open.into_iter().flatten().fold(self.read_from(index), Offset::min)
     }
 
     pub fn awaits_client(&self, index: u32) -> bool {
@@ -126,14 +130,16 @@ impl Lanes {
     /// Offers no more of a partition. What the client has of it still counts.
     pub fn shut(&mut self, index: u32) {
         self.lanes[index as usize].is_open = false;
+        self.released.extend(self.at_hand.extract_if(all_of(index), |_| true));
         self.read_afresh(index);
     }
 
     /// Forgets what the client has of a partition that is shut.
     pub fn forget(&mut self, index: u32) {
-        for records in [&mut self.unacknowledged, &mut self.released] {
+        for records in [&mut self.unacknowledged, &mut self.released, &mut self.at_hand] {
             records.extract_if(all_of(index), |_| true).for_each(drop);
         }
+        self.copies.forget(all_of(index));
     }
 
     /// Drops what was read, or asked for, ahead of the client.
@@ -192,7 +198,9 @@ impl Lanes {
     /// All before `reached` has been looked at, so a released record that was not there is gone.
     pub fn go_on(&mut self, index: u32, reached: Offset, end: Offset) {
         let passed = (index, Offset(i64::MIN))..(index, reached);
-        self.released.extract_if(passed, |_| true).for_each(drop);
+        for gone in self.released.extract_if(passed, |_| true) {
+            self.copies.take(gone);
+        }
         let next = self.next(index);
         *next = reached.max(*next);
         self.mark_moved(index);
@@ -215,7 +223,7 @@ impl Lanes {
 
     /// Whether every partition that is open is watched.
     pub fn is_at_end(&self) -> bool {
-        self.due.is_empty() && self.ahead() == 0
+        self.due.is_empty() && self.ahead() == 0 && self.at_hand.is_empty()
     }
 
     /// Whether the record is due to be offered. If so, it is no longer.
@@ -223,22 +231,57 @@ impl Lanes {
         let next = self.next(index);
         let is_new = offset >= *next;
         *next = (offset + 1).max(*next);
-        is_new || self.released.remove(&(index, offset))
+        let is_released = !is_new && self.released.remove(&(index, offset));
+        if is_released {
+            self.copies.take((index, offset));
+        }
+        is_new || is_released
     }
 
     pub fn await_client(&mut self, index: u32, offset: Offset) {
         self.unacknowledged.insert((index, offset));
     }
 
+    /// Is shown every record that is read, so that one more read serves all of a batch's releases.
+    #[inline]
+    pub fn copy_if_wanted(&mut self, index: u32, record: &Record<'_>, source: Source) {
+        if self.copies.are_wanted && self.unacknowledged.contains(&(index, record.offset)) {
+            self.copies.keep(index, record, source);
+        }
+    }
+
+    pub fn has_records(&self) -> bool {
+        !self.fetched.is_empty() || !self.at_hand.is_empty()
+    }
+
+    /// A record that was given back, and need not be read again.
+    pub fn claim_copy(&mut self) -> Option<(u32, OwnedRecord, Source)> {
+        let key @ (index, _) = self.at_hand.pop_first()?;
+        let (copy, source) = self.copies.take(key).expect("only a copy is at hand");
+        Some((index, copy, source))
+    }
+
     pub fn finish(&mut self, index: u32, offset: Offset) {
         if self.unacknowledged.remove(&(index, offset)) {
+            self.copies.take((index, offset));
             self.mark_moved(index);
         }
     }
 
     pub fn release(&mut self, index: u32, offset: Offset) {
-        if self.unacknowledged.remove(&(index, offset)) {
-            self.released.insert((index, offset));
+        let key = (index, offset);
+        if !self.unacknowledged.remove(&key) {
+            return;
+        }
+        self.copies.are_wanted = true;
+        // It must not overtake one that is being read again.
+        let is_next = self.lanes[index as usize].is_open && offset < self.read_from(index);
+        if is_next && self.copies.has(key) {
+            self.at_hand.insert(key);
+        } else {
+            self.copies.take(key);
+            self.released.insert(key);
+            self.released.extend(self.at_hand.extract_if(key..=*all_of(index).end(), |_| true));
             self.read_afresh(index);
         }
     }

@@ -7,6 +7,7 @@
 //! A reader that [joins](Readers::join) a consumer group is used like any other. It reads the
 //! partitions that the group grants it, and commits its progress there by itself.
 
+mod copies;
 mod lanes;
 mod member;
 mod partitions;

@@ -9,7 +9,7 @@ use super::lanes::{Fetched, Lanes, Step};
 use super::member::Member;
 use super::watches::Watches;
 use super::{Place, Progress, ReadError, ReaderId, Sink, Start, Taken, token};
-use crate::batch::{self, Cursor, Offset};
+use crate::batch::{self, Cursor, Offset, Record, Source};
 use crate::engine::group::GroupResult;
 use crate::engine::stream::{Catalog, PartitionId, Stream, StreamError, record};
 use crate::engine::{Isolation, Located, PartitionRequest, Position, Records, Request};
@@ -132,7 +132,7 @@ impl<T> Reader<T> {
     }
 
     pub fn has_records(&self) -> bool {
-        !self.lanes.fetched.is_empty()
+        self.lanes.has_records()
     }
 
     pub fn deadline(&self) -> Option<Instant> {
@@ -275,8 +275,17 @@ impl<T> Reader<T> {
         encodings: &mut Encodings,
         cx: &mut Context<'_>,
     ) -> Result<bool, ReadError> {
+        let mut native = Vec::new();
+        if let Some((partition, copy, source)) = self.lanes.claim_copy() {
+            *budget = budget.saturating_sub(RECORD_COST + copy.size());
+            let record = copy.record();
+            self.present((partition, &record, source), sink, (encodings, &mut native), cx);
+            self.lanes.copy_if_wanted(partition, &record, source);
+            self.lanes.mark_moved(partition);
+            return Ok(self.lanes.fetched.front().is_none_or(|it| it.current.is_none()));
+        }
         let Some(fetched) = self.lanes.fetched.front_mut() else { return Ok(true) };
-        let (reader, partition, environment) = (self.id, fetched.index, cx.environment);
+        let (partition, environment) = (fetched.index, cx.environment);
         let damaged = |_| ReadError::Partition(partition, StreamError::Damaged);
         let mut cursor = match fetched.current.take() {
             Some(cursor) => cursor,
@@ -286,27 +295,14 @@ impl<T> Reader<T> {
             }
         };
         *budget = budget.saturating_sub(RECORD_COST);
-        let (source, mut native) = (cursor.batch().source(), Vec::new());
+        let source = cursor.batch().source();
         self.lanes.mark_moved(partition);
         let visited = cursor.visit(|record| {
             *budget = budget.saturating_sub(RECORD_COST + record.bytes().len());
             if self.lanes.claim(partition, record.offset) {
-                let topic = record::topic_of(record, &self.stream, source);
-                let (message, describe) =
-                    record::stored(record, &topic, (&self.stream, partition), source, &mut native);
-                let describe = describe.unwrap_or(protocol::describe);
-                let delivery = Delivery::new(&message, describe, encodings);
-                if sink.wants(&self.consumer, &delivery)
-                    && delivery.expires_at().is_none_or(|expiry| expiry >= cx.now.wall)
-                {
-                    let place = Place { reader, partition, offset: record.offset };
-                    let taken = sink.take(&self.consumer, place, &delivery, cx);
-                    if taken == Taken::Unacknowledged {
-                        self.lanes.await_client(partition, record.offset);
-                    }
-                    environment.tally.delivery(taken != Taken::Dropped, delivery.omitted());
-                }
+                self.present((partition, record, source), sink, (encodings, &mut native), cx);
             }
+            self.lanes.copy_if_wanted(partition, record, source);
             let may_go_on = *budget > 0 && sink.has_room(&self.consumer, cx);
             if may_go_on { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
         });
@@ -319,5 +315,29 @@ impl<T> Reader<T> {
             self.lanes.go_on(partition, used.next, used.end);
         }
         Ok(true)
+    }
+
+    #[inline]
+    fn present(
+        &mut self,
+        (partition, record, source): (u32, &Record<'_>, Source),
+        sink: &mut impl Sink<T>,
+        (encodings, native): (&mut Encodings, &mut Vec<u8>),
+        cx: &mut Context<'_>,
+    ) {
+        let topic = record::topic_of(record, &self.stream, source);
+        let (message, describe) =
+            record::stored(record, &topic, (&self.stream, partition), source, native);
+        let delivery = Delivery::new(&message, describe.unwrap_or(protocol::describe), encodings);
+        if sink.wants(&self.consumer, &delivery)
+            && delivery.expires_at().is_none_or(|expiry| expiry >= cx.now.wall)
+        {
+            let place = Place { reader: self.id, partition, offset: record.offset };
+            let taken = sink.take(&self.consumer, place, &delivery, cx);
+            if taken == Taken::Unacknowledged {
+                self.lanes.await_client(partition, record.offset);
+            }
+            cx.environment.tally.delivery(taken != Taken::Dropped, delivery.omitted());
+        }
     }
 }

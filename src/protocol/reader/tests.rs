@@ -137,6 +137,40 @@ fn a_released_record_comes_again_before_later_ones_and_holds_progress_back() {
 }
 
 #[test]
+fn giving_back_every_record_of_a_batch_in_turn_reads_it_only_once_more() {
+    for held in [1, 100] {
+        with_context(|readers, cx| {
+            let client = &mut Client { room: held, ..Client::default() };
+            let id = readers.resume(&stream(1), &progress(&[0]), (), cx).unwrap();
+            let mut reads = 0;
+            let mut serve = |readers: &mut Readers<()>, client: &mut Client| {
+                for (token, request) in run(readers, client, cx) {
+                    if matches!(request, PartitionRequest::Read { .. }) {
+                        reads += 1;
+                        readers.reply(token, records(0, &["a"; 100]), cx);
+                        run(readers, client, cx);
+                    }
+                }
+            };
+            serve(readers, client);
+            for offset in (0..100).map(Offset) {
+                let place = Place { reader: id, partition: 0, offset };
+                readers.release(place);
+                assert_eq!(readers.progress(id), Some(Progress(vec![offset])));
+                client.room = client.taken.len() + 1;
+                serve(readers, client);
+                assert_eq!(client.taken.last(), Some(&place));
+                readers.finish(place);
+                client.room += 1;
+                serve(readers, client);
+            }
+            assert_eq!((client.taken.len(), reads), (200, 2));
+            assert_eq!(readers.progress(id), Some(progress(&[100])));
+        });
+    }
+}
+
+#[test]
 fn a_partition_is_watched_at_the_lowest_offset_until_its_last_reader_closes() {
     with_context(|readers, cx| {
         let client = &mut Client::default();

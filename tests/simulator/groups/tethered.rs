@@ -280,3 +280,19 @@ fn offsets_do_not_expire_under_a_member_or_in_the_crash_that_ends_it() {
     world.run_for(2 * HOUR);
     assert_eq!(offsets(world), [NO_OFFSET; 4]);
 }
+
+#[test]
+fn no_reader_is_let_into_a_group_without_a_name() {
+    use tercet::unstable::engine::Reply;
+    use tercet::unstable::engine::group::{Entrance, GroupError, GroupRequest, Profile};
+    use tercet::unstable::mesh::Core;
+    use tercet::unstable::shard::Command;
+
+    let world = &mut world();
+    let stream = world.ask(Core(0), Command::ListStreams)[0].id();
+    let profile = Profile { client: "c".into(), host: [127, 0, 0, 1].into(), instance: None };
+    let entrance = Entrance { member: "m".into(), profile, stream, starts: Vec::new() };
+    let request = GroupRequest::Enter(entrance).to("");
+    let reply = world.ask(Core(0), |answer| Command::Ask(request, answer));
+    assert!(matches!(reply, Reply::Group(result) if matches!(*result, Err(GroupError::BadName))));
+}

@@ -2,7 +2,8 @@
 
 use std::num::NonZeroU32;
 
-use tercet::unstable::engine::QueueRequest;
+use tercet::WhenFull;
+use tercet::unstable::engine::{QueueReply, QueueRequest};
 
 use super::*;
 use crate::script::mqtt::options;
@@ -101,6 +102,70 @@ fn dead_letters_wait_in_their_queue_while_the_other_is_full() {
     world.ask_queue("dead", QueueRequest::Purge).unwrap();
     world.run_for(seconds(1));
     assert_eq!((dead(world), figures(world).dying), (vec![(1, Death::Rejected)], 0));
+}
+
+/// `jobs` has room for ten, and its dead-letter queue is full.
+fn with_held_dead_letters(spec: QueueSpec) -> World {
+    let (max_bytes, max_age) = (Some(11_500), Some(seconds(1)));
+    let mut world = with_dead_letters(QueueSpec { max_bytes, max_age, ..spec });
+    world.create_queue("dead", QueueSpec { max_bytes: Some(1070), ..QueueSpec::default() });
+    publish(&mut world, 0, "$queue/dead", 0..1);
+    fill(&mut world, 0..10);
+    world.run_for(seconds(2));
+    assert_eq!(figures(&mut world).dying, 10);
+    world
+}
+
+#[test]
+fn dead_letters_that_cannot_move_make_room_in_a_queue_that_drops_its_oldest() {
+    let world = &mut with_held_dead_letters(filtered("a"));
+    for round in 1..4 {
+        fill(world, round * 5 + 5..round * 5 + 10);
+        world.run_for(seconds(2));
+        assert_eq!((figures(world).dying, figures(world).totals.dropped), (10, round as u64 * 5));
+    }
+    world.ask_queue("dead", QueueRequest::Delete { if_unused: false }).unwrap();
+    world.run_for(seconds(1));
+    assert!(dead(world).into_iter().map(|(number, _)| number).eq(15..25));
+}
+
+#[test]
+fn a_purge_removes_the_dead_letters_that_cannot_move() {
+    let world = &mut with_held_dead_letters(QueueSpec::default());
+    assert!(matches!(world.ask_queue("jobs", QueueRequest::Purge), Ok(QueueReply::Removed(10))));
+    assert_eq!((figures(world).dying, figures(world).bytes), (0, 0));
+}
+
+#[test]
+fn full_queues_that_are_each_others_dead_letter_queue_go_on_and_take_nothing_new() {
+    let small = |other: &str, filters: [&str; 2]| QueueSpec {
+        filters: filters.map(String::from).into(),
+        max_bytes: Some(1070),
+        when_full: Some(WhenFull::Refuse),
+        dead_letter: Some(other.into()),
+        ..QueueSpec::default()
+    };
+    let world = &mut with_queue(small("pause", ["both", "a"]));
+    let pause = QueueSpec { max_age: Some(seconds(5)), ..small("jobs", ["both", "b"]) };
+    world.create_queue("pause", pause);
+    publish(world, 0, "both", 1..2);
+    let mut worker = worker(world, 1, 1);
+    let message = worker.message(world);
+    reject(world, &mut worker, &message);
+    world.run_for(seconds(1));
+    assert_eq!((world.peek("pause").len(), figures(world).bytes), (2, 0));
+    let mut publisher = Mqtt::on(world, 1, "p");
+    for topic in ["a", "b", JOBS, "$queue/pause"] {
+        publisher.publish(world, topic, b"", AtLeastOnce);
+        assert_eq!(publisher.outcome(world), ReasonCode::QuotaExceeded, "{topic}");
+    }
+    publisher.publish(world, "a", b"", AtMostOnce);
+    world.run_for(seconds(6));
+    assert_eq!(numbers(&worker.take_all(world)), [1, 1]);
+
+    publish(world, 0, "b", 2..3);
+    world.ask_queue("pause", QueueRequest::Delete { if_unused: false }).unwrap();
+    publish(world, 2, "a", 3..4);
 }
 
 #[test]

@@ -41,6 +41,14 @@ fn a_queue_with_a_filter_drops_its_oldest_and_counts_them() {
 }
 
 #[test]
+fn what_consumers_hold_counts_against_the_limit_of_a_queue_that_drops_its_oldest() {
+    let world = &mut with_queue(QueueSpec { max_bytes: TEN, ..filtered("a") });
+    let _hung = worker(world, 1, 100);
+    (0..25).for_each(|number| publish(world, 1, "a", number..number + 1));
+    assert_eq!((figures(world).unacknowledged, figures(world).totals.dropped), (10, 15));
+}
+
+#[test]
 fn a_queue_that_drops_the_newest_keeps_the_first() {
     let world = &mut with_queue(QueueSpec {
         max_bytes: TEN,

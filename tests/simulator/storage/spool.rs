@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::fs;
 
 use tercet::unstable::codec::mqtt::{Qos, ReasonCode};
+use tercet::unstable::engine::{QueueError, QueueRequest, QueueSpec};
 use tercet::unstable::log::LogId;
 
 use super::*;
@@ -212,6 +213,24 @@ fn a_damaged_spool_refuses_new_records_and_gets_those_it_was_promised_after_the_
     repair(world);
     world.start().unwrap();
     assert_eq!(device.drain(world), all(20..40));
+}
+
+#[test]
+fn a_peek_that_meets_damage_says_so_whichever_core_has_the_spool() {
+    for cores in 1..=4 {
+        let world = &mut started(0, 2);
+        world.create_queue("jobs", QueueSpec::default());
+        (0..60).for_each(|number| publish(world, 0, "$queue/jobs", number..number + 1));
+        world.stop();
+        let segment = files_in(world, Directory::Segments)[0];
+        world.disk.edit(segment, |bytes| bytes[500] ^= 1);
+        world.settings.cores = cores;
+        world.start().unwrap();
+        for _ in 0..2 {
+            let peeked = world.ask_queue("jobs", QueueRequest::Peek(100));
+            assert_eq!(peeked.err(), Some(QueueError::Damaged));
+        }
+    }
 }
 
 #[test]

@@ -1,6 +1,5 @@
 //! A named queue's consumers as they come and go, and the credit that they give.
 
-use super::dealing::View;
 use super::{Consumption, Credit, QueueError, QueueSpec, Verdict};
 use crate::engine::queue::{Borrower, QueueId};
 use crate::engine::routing::Subscriber;
@@ -25,9 +24,7 @@ impl Engine {
             return Err(QueueError::InUse);
         }
         named.members.admit(borrower, grant, pace, caller.token);
-        if is_browser || selector.is_some() {
-            named.views.insert(borrower, View::new(selector, is_browser));
-        }
+        named.views.open(borrower, selector, is_browser);
         self.queues.by_member.insert((borrower, id));
         self.queues.wake(id);
         self.confirm_listing(id, caller);
@@ -108,7 +105,7 @@ impl Engine {
     ) -> Option<Token> {
         self.forget_member(borrower, id);
         let named = self.the(id);
-        named.views.remove(&borrower);
+        named.views.close(borrower);
         named.sated.remove(&borrower);
         named.draining.remove(&borrower);
         let member = named.members.remove(borrower)?;

@@ -1,51 +1,12 @@
 //! Lends a named queue's messages to its consumers in turn, each the oldest that it will have.
-//!
-//! Most consumers take the oldest of all. One that browses, has a selector or has shunned a message
-//! has a [`View`], so that it looks at each message once, however long that waits for another.
-
-use std::collections::BTreeSet;
-use std::sync::Arc;
 
 use bytes::Bytes;
 
-use super::{ConsumerNews, Named};
+use super::ConsumerNews;
+use super::view::Taste;
 use crate::engine::queue::{Borrower, ENTRY_WORK, Fetched, Lent, Number, QueueId, QueueNote};
 use crate::engine::{Engine, Loan};
-use crate::message::{Qos, Selector};
-
-/// With more than this many to look at again, a view goes back to the oldest of them instead.
-const MOST_TO_REVISIT: usize = 1024;
-
-#[derive(Debug, Default)]
-pub(super) struct View {
-    selector: Option<Arc<Selector>>,
-    is_browser: bool,
-    /// It has passed over every message before this that waits, but for those to revisit.
-    next: Number,
-    to_revisit: BTreeSet<Number>,
-}
-
-impl View {
-    pub fn new(selector: Option<Arc<Selector>>, is_browser: bool) -> Self {
-        Self { selector, is_browser, ..Self::default() }
-    }
-
-    /// A message has come back from a loan.
-    pub fn revisit(&mut self, number: Number) {
-        if number < self.next && !self.is_browser {
-            self.to_revisit.insert(number);
-        }
-        if self.to_revisit.len() > MOST_TO_REVISIT {
-            self.next = std::mem::take(&mut self.to_revisit).pop_first().unwrap_or(self.next);
-        }
-    }
-
-    fn pass(&mut self, number: Number) {
-        if !self.to_revisit.remove(&number) {
-            self.next = number.following();
-        }
-    }
-}
+use crate::message::Qos;
 
 impl Engine {
     pub(super) fn deal(&mut self, id: QueueId, budget: usize) {
@@ -79,15 +40,7 @@ impl Engine {
 
     fn next_in_view(&mut self, id: QueueId, borrower: Borrower) -> Option<Number> {
         let (backlog, named) = self.queues.named_with_backlog(id);
-        let table = self.store.table();
-        let Some(view) = named.views.get_mut(&borrower) else { return backlog.first(table) };
-        while let Some(&number) = view.to_revisit.first() {
-            if backlog.is_waiting(number, table) {
-                return Some(number);
-            }
-            view.to_revisit.pop_first();
-        }
-        backlog.first_from(view.next, table)
+        named.views.next_for(borrower, backlog, self.store.table())
     }
 
     fn looks_and_wants(
@@ -97,15 +50,14 @@ impl Engine {
         number: Number,
         packed: &Bytes,
     ) -> bool {
-        let Named { views, shunned, .. } = self.the(id);
-        let Some(view) = views.get_mut(&borrower) else { return true };
-        view.pass(number);
-        let selector = view.selector.clone();
-        !shunned.contains(&(number, borrower))
-            && selector.is_none_or(|selector| {
+        match self.the(id).views.look(borrower, number) {
+            Taste::Anything => true,
+            Taste::Shunned => false,
+            Taste::Matching(selector) => {
                 self.work += packed.len().min(1 << 10) + selector.text().len();
                 self.inspect_packed(packed, |delivery| selector.matches(delivery)) == Some(true)
-            })
+            }
+        }
     }
 
     fn lend_named(&mut self, queue: QueueId, number: Number, borrower: Borrower, packed: Bytes) {
@@ -114,7 +66,7 @@ impl Engine {
         let table = self.store.table();
         let entry = backlog.get(number, table);
         let (cost, history) = (entry.cost(), entry.history);
-        let is_lent = !named.views.get(&borrower).is_some_and(|view| view.is_browser);
+        let is_lent = !named.views.is_browser(borrower);
         let id = named.members.give(cost, is_lent.then_some((number, Qos::AtLeastOnce)));
         if is_lent {
             backlog.take_at(number, table);

@@ -1,15 +1,13 @@
-//! What a named queue is, and the list of them that every core has.
+//! What a named queue is: its settings, and which of them are valid.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::num::NonZeroU32;
-use std::sync::Arc;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
 use super::request::{History, QueueError};
-use crate::config::{Limits, WhenFull};
-use crate::engine::queue::QueueId;
+use crate::config::WhenFull;
 use crate::engine::stream::check_name;
 use crate::message::Selector;
 use crate::message::topic::check_filter;
@@ -95,7 +93,7 @@ impl QueueSpec {
     }
 
     /// Roughly the memory that each core's listing of it takes.
-    fn weight(&self, name: &str) -> usize {
+    pub(super) fn weight(&self, name: &str) -> usize {
         let chosen = self.subscription().into_iter().flat_map(|it| [&it.selector, &it.not_from]);
         let texts = chosen.chain([&self.dead_letter]).flatten().chain(&self.filters);
         LISTING_COST + 2 * name.len() + texts.map(|text| TEXT_COST + text.len()).sum::<usize>()
@@ -144,68 +142,5 @@ impl QueueSpec {
         } else {
             return None;
         })
-    }
-}
-
-#[derive(Debug)]
-pub struct Listing {
-    pub id: QueueId,
-    pub name: String,
-    pub spec: QueueSpec,
-}
-
-#[derive(Clone, Debug)]
-pub enum ListingChange {
-    Added(Arc<Listing>),
-    Removed(Arc<Listing>),
-    /// Whether the queue is full, and refuses what is sent to it.
-    Refusing(QueueId, bool),
-}
-
-/// The queues that exist. Each one's owner decides, and tells every core.
-#[derive(Debug, Default)]
-pub struct Listings {
-    by_name: BTreeMap<String, Arc<Listing>>,
-    refusing: BTreeSet<QueueId>,
-    weight: usize,
-}
-
-impl Listings {
-    pub fn get(&self, name: &str) -> Option<&Arc<Listing>> {
-        self.by_name.get(name)
-    }
-
-    /// The queue that an address with this name leads to, which is never a subscription.
-    pub fn addressed(&self, name: &str) -> Option<&Arc<Listing>> {
-        self.get(name).filter(|listing| listing.spec.subscription().is_none())
-    }
-
-    /// In order of name.
-    pub fn all(&self) -> impl ExactSizeIterator<Item = &Arc<Listing>> {
-        self.by_name.values()
-    }
-
-    pub fn is_refusing(&self, id: QueueId) -> bool {
-        self.refusing.contains(&id)
-    }
-
-    pub(super) fn has_room_for(&self, name: &str, spec: &QueueSpec, limits: &Limits) -> bool {
-        self.by_name.len() < limits.queues
-            && self.weight + spec.weight(name) <= limits.queue_definitions
-    }
-
-    pub fn apply(&mut self, change: ListingChange) {
-        match change {
-            ListingChange::Added(listing) => {
-                self.weight += listing.spec.weight(&listing.name);
-                self.by_name.insert(listing.name.clone(), listing);
-            }
-            ListingChange::Removed(listing) => {
-                self.weight -= listing.spec.weight(&listing.name);
-                self.by_name.remove(&listing.name);
-            }
-            ListingChange::Refusing(id, true) => drop(self.refusing.insert(id)),
-            ListingChange::Refusing(id, false) => drop(self.refusing.remove(&id)),
-        }
     }
 }

@@ -6,7 +6,7 @@ use bytes::Bytes;
 
 use super::{History, Listing, QueueError, QueueFigures, QueueReply};
 use crate::engine::deferred::Deferred;
-use crate::engine::queue::{ENTRY_WORK, Fetched, Number, Outlet, Queue, QueueId};
+use crate::engine::queue::{ENTRY_WORK, Fetched, Number, Outlet, Queue, QueueId, Reading};
 use crate::engine::{Caller, Engine, Reply};
 
 const MOST_PEEKS: usize = 16;
@@ -75,20 +75,26 @@ impl Engine {
     /// Returns `false` while a purge goes on.
     pub(super) fn step_purge(&mut self, id: QueueId, budget: usize) -> bool {
         let Some(mut purge) = self.the(id).purge.take() else { return true };
-        while let Some(number) = self.queues.backlog(id).first(self.store.table())
-            && number < purge.before
-        {
+        while let Some(number) = self.take_to_purge(id, purge.before) {
+            self.remove_entry(id, number);
+            purge.removed += 1;
             if self.work >= budget {
                 self.the(id).purge = Some(purge);
                 return false;
             }
-            self.queues.backlog(id).take_at(number, self.store.table());
-            self.remove_entry(id, number);
-            purge.removed += 1;
         }
         let reply = Reply::Queue(Box::new(Ok(QueueReply::Removed(purge.removed))));
         self.after_commit(Deferred::Reply(purge.caller, reply));
         true
+    }
+
+    fn take_to_purge(&mut self, id: QueueId, before: Number) -> Option<Number> {
+        let (backlog, named) = self.queues.named_with_backlog(id);
+        let table = self.store.table();
+        named.take_dying_before(None).or_else(|| {
+            backlog.first(table).filter(|number| *number < before)?;
+            backlog.take(table)
+        })
     }
 
     pub(super) fn begin_peek(
@@ -109,26 +115,35 @@ impl Engine {
 
     pub(super) fn step_peeks(&mut self, id: QueueId, budget: usize) {
         while let Some(mut peek) = self.the(id).peeks.pop_front() {
-            if !self.step_peek(id, &mut peek, budget) {
-                return self.the(id).peeks.push_front(peek);
-            }
-            self.answer_for_queue(peek.caller, Ok(QueueReply::Peeked(peek.found)));
+            let result = match self.step_peek(id, &mut peek, budget) {
+                Ok(false) => return self.the(id).peeks.push_front(peek),
+                Ok(true) => Ok(QueueReply::Peeked(peek.found)),
+                Err(error) => Err(error),
+            };
+            self.answer_for_queue(peek.caller, result);
         }
     }
 
     /// Returns whether it is finished.
-    fn step_peek(&mut self, id: QueueId, peek: &mut Peek, budget: usize) -> bool {
+    fn step_peek(
+        &mut self,
+        id: QueueId,
+        peek: &mut Peek,
+        budget: usize,
+    ) -> Result<bool, QueueError> {
         while peek.found.len() < peek.most
             && peek.bytes < PEEKED_BYTES
             && let Some(number) = self.queues.backlog(id).first_from(peek.next, self.store.table())
         {
             if self.work >= budget {
-                return false;
+                return Ok(false);
             }
             self.work += ENTRY_WORK;
             match self.fetch_unexpired(id, number) {
-                // The page would never come, and the operator must not be left waiting for it.
-                Fetched::Later => return self.is_spool_damaged(),
+                Fetched::Later if self.queues.touch(id).reading == Reading::Damaged => {
+                    return Err(QueueError::Damaged);
+                }
+                Fetched::Later => return Ok(false),
                 Fetched::Lost => {}
                 Fetched::Packed(packed) => {
                     let history = self.queues.backlog(id).get(number, self.store.table()).history;
@@ -139,7 +154,7 @@ impl Engine {
             }
             peek.next = number.following();
         }
-        true
+        Ok(true)
     }
 
     pub(super) fn abandon_inspections(&mut self, id: QueueId) {

@@ -104,7 +104,7 @@ impl Engine {
 
     pub(in crate::engine::queue) fn change_listings(&mut self, change: ListingChange) {
         self.tell_others(|| Note::Listing(change.clone()));
-        self.catalog.queues.apply(change);
+        self.apply_listing_change(change);
     }
 
     /// Tells `caller` that the queue exists, once a later publish on any core would find it.
@@ -137,6 +137,7 @@ impl Engine {
         let listing = self.the(id).listing.clone();
         let is_durable = listing.spec.is_durable();
         self.route_named(&listing, false);
+        self.stop_refusing(id);
         self.change_listings(ListingChange::Removed(listing));
         self.barrier_before_replies();
         if is_durable {

@@ -10,13 +10,16 @@ mod entrance;
 mod expiry;
 mod inspection;
 mod lifecycle;
+mod listings;
 mod request;
 mod settlement;
+mod view;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 
-pub use definition::{Listing, ListingChange, Listings, QueueKind, QueueSpec, TopicSubscription};
+pub use definition::{QueueKind, QueueSpec, TopicSubscription};
+pub use listings::{Listing, ListingChange, Listings};
 pub use request::*;
 
 use super::members::Members;
@@ -39,12 +42,10 @@ pub(in crate::engine) struct Named {
     /// Each with the token that its news goes under.
     members: Members<Token>,
     /// Of the members that do not simply take the oldest message.
-    views: BTreeMap<Borrower, dealing::View>,
+    views: view::Views,
     /// Members that have room, and want none of the messages that wait.
     sated: BTreeSet<Borrower>,
     draining: BTreeSet<Borrower>,
-    /// Messages that a member has said it will not have.
-    shunned: BTreeSet<(Number, Borrower)>,
     /// If the queue has an acknowledgement timeout, when each loan is due.
     due: BTreeMap<LoanId, (Instant, Borrower)>,
     /// Messages that are lent again, and that an earlier consumer has accepted meanwhile.
@@ -69,10 +70,9 @@ impl Named {
             creator: None,
             defined_by: Sequence::default(),
             members: Members::default(),
-            views: BTreeMap::new(),
+            views: view::Views::default(),
             sated: BTreeSet::new(),
             draining: BTreeSet::new(),
-            shunned: BTreeSet::new(),
             due: BTreeMap::new(),
             accepted_late: BTreeSet::new(),
             dying: VecDeque::new(),
@@ -95,11 +95,13 @@ impl Named {
     #[inline]
     pub fn forget(&mut self, number: Number) {
         self.accepted_late.remove(&number);
-        while let Some(&pair) = self.shunned.range((number, super::FIRST_BORROWER)..).next()
-            && pair.0 == number
-        {
-            self.shunned.remove(&pair);
-        }
+        self.views.forget(number);
+    }
+
+    /// Takes the first dead letter that has yet to move, unless `rival` came in before it.
+    pub fn take_dying_before(&mut self, rival: Option<Number>) -> Option<Number> {
+        let is_older = |(number, _): &mut (Number, Death)| rival.is_none_or(|it| *number < it);
+        self.dying.pop_front_if(is_older).map(|(number, _)| number)
     }
 }
 

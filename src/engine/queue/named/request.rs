@@ -8,7 +8,7 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use thiserror::Error;
 
-use super::definition::{Listing, QueueSpec};
+use super::{Listing, QueueSpec};
 use crate::engine::{Channel, Grant};
 use crate::message::Selector;
 use crate::message::topic::TopicError;
@@ -26,7 +26,7 @@ pub enum QueueRequest {
     Consume(Consumption),
     /// Replies with `Removed` once that is synced, and every core has forgotten the queue.
     Delete { if_unused: bool },
-    /// Removes the messages that wait, and replies with `Removed` once that is synced.
+    /// Removes the messages that no consumer has, and replies with `Removed` once that is synced.
     Purge,
     /// Replies with `Described`.
     Describe,
@@ -185,4 +185,8 @@ pub enum QueueError {
     Busy,
     #[error("the broker's disk is full or failing")]
     DiskUnavailable,
+    #[error(
+        "the queue's messages are in a damaged file: stop the broker and run `tercet data repair`"
+    )]
+    Damaged,
 }

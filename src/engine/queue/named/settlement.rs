@@ -48,8 +48,7 @@ impl Engine {
             Verdict::Rejected => self.condemn(id, number, Death::Rejected),
             Verdict::Returned { has_failed, is_for_others } => {
                 if is_for_others && named.members.get(borrower).is_some() {
-                    named.shunned.insert((number, borrower));
-                    named.views.entry(borrower).or_default();
+                    named.views.shun(borrower, number);
                 }
                 self.requeue(id, number, has_failed);
             }
@@ -86,7 +85,7 @@ impl Engine {
             return self.condemn(id, number, Death::DeliveryLimit);
         }
         backlog.put_back(number, table);
-        named.views.values_mut().for_each(|view| view.revisit(number));
+        named.views.revisit(number);
         named.stir();
     }
 
@@ -141,7 +140,7 @@ impl Engine {
                 continue;
             }
             let name = named.listing.spec.dead_letter.clone().expect("it has dead letters");
-            if let Some(pause) = self.wait_for_dead_letters(&name) {
+            if let Some(pause) = self.wait_for_dead_letters(&name, id) {
                 let until = self.now.instant + pause;
                 return self.the(id).watch.retry_at(until);
             }
@@ -159,9 +158,9 @@ impl Engine {
     }
 
     /// How long to wait before asking again, if the queue of this name cannot be given more now.
-    fn wait_for_dead_letters(&self, name: &str) -> Option<Duration> {
+    fn wait_for_dead_letters(&self, name: &str, from: QueueId) -> Option<Duration> {
         let (queues, owner) = (&self.catalog.queues, self.placement.owner(Slot::of_name(name)));
-        if queues.get(name).is_some_and(|listing| queues.is_refusing(listing.id))
+        if queues.refuses_dead_letters(name, from)
             || !self.store.is_available()
             || self.unavailable.contains(owner)
             || self.damaged_spools.contains(owner)
