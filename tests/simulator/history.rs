@@ -4,6 +4,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use tercet::unstable::time::Instant;
+
 /// One sender's messages are numbered from 0, and must keep that order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Id {
@@ -29,6 +31,8 @@ pub struct Partition {
 #[derive(Clone, Copy, Debug)]
 pub struct Route {
     pub streams: &'static [&'static str],
+    /// A queue that they are sent to by name.
+    pub queue: Option<&'static str>,
     pub is_live: bool,
     /// If one stream has a message, all must in the end: its first stream forwards it.
     pub is_forwarded: bool,
@@ -65,7 +69,8 @@ pub struct History {
     pub has_rot: bool,
     /// The disk may fill or fail, so messages may be refused.
     pub may_refuse: bool,
-    pub crashes: u32,
+    /// When each was.
+    pub crashes: Vec<Instant>,
     /// Messages of transactions whose commit has not been asked for.
     pub uncommitted: BTreeSet<Id>,
     /// Messages that may have been refused unheard, and then taken after later ones.
@@ -222,6 +227,16 @@ impl History {
             route.is_live && sent.fate == Fate::Acknowledged && sent.moment > inbox.since
         });
         due.map(|(id, ..)| id).find(|id| !inbox.received.contains(id))
+    }
+
+    pub fn route(&self, id: Id) -> Route {
+        self.senders[id.sender as usize].0
+    }
+
+    /// The acknowledged messages of the routes that `is_wanted`.
+    pub fn promised(&self, is_wanted: impl Fn(&Route) -> bool) -> impl Iterator<Item = Id> {
+        let acknowledged = self.all().filter(|(.., sent)| sent.fate == Fate::Acknowledged);
+        acknowledged.filter(move |(_, route, _)| is_wanted(route)).map(|(id, ..)| id)
     }
 
     pub fn acknowledged(&self) -> usize {

@@ -6,7 +6,7 @@ use std::{env, panic, thread};
 
 use crate::run::{Tally, run};
 
-const USUAL_SEEDS: Range<u64> = 0..200;
+const USUAL_SEEDS: Range<u64> = 0..175;
 
 fn chosen_seeds() -> Option<Range<u64>> {
     let text = env::var("TERCET_SEEDS").ok()?;

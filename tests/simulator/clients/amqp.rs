@@ -7,6 +7,7 @@ use tercet::unstable::message::Origin;
 
 use super::{Behaviour, Reconnect, Scene};
 use crate::history::{Fate, History, Id, Inbox, Route};
+use crate::script::amqp::settlement;
 
 const LINK: Handle = Handle(0);
 const WINDOW: u32 = 1 << 20;
@@ -134,15 +135,102 @@ impl Behaviour for Sender {
     }
 }
 
-/// Receives every live topic.
+/// What a receiving link has been told.
+pub enum Heard {
+    Attached,
+    Message(Serial, Vec<u8>),
+    Echo,
+    Detached,
+}
+
+/// The client's end of a link that takes messages unsettled.
 #[derive(Default)]
-pub struct Receiver {
-    inbox: Option<Inbox>,
+pub struct Inlet {
+    is_attached: bool,
     /// The broker's delivery count and next transfer id, as this end knows them.
     count: Serial,
     next_transfer: Serial,
     granted_at: Option<Serial>,
+    delivery: Serial,
     message: Vec<u8>,
+}
+
+impl Inlet {
+    pub fn attach(address: &str, out: &mut Vec<u8>) -> Self {
+        let source = Some(Source { address: Some(address), ..Default::default() });
+        let (role, snd_settle_mode) = (Role::Receiver, SenderSettleMode::Unsettled);
+        open(Attach { name: "r", role, source, snd_settle_mode, ..Default::default() }, out);
+        Self::default()
+    }
+
+    /// Takes the frame at the start of `input`, if it is whole, and gives its length too.
+    pub fn hear(&mut self, input: &[u8]) -> Option<(Option<Heard>, usize)> {
+        let (frame, len) = parse(input)?;
+        let heard = match frame {
+            Some((Performative::Begin(begin), _)) => {
+                self.next_transfer = begin.next_outgoing_id;
+                None
+            }
+            Some((Performative::Attach(attach), _)) if attach.source.is_some() => {
+                (self.is_attached, self.count) = (true, attach.initial_delivery_count.unwrap());
+                Some(Heard::Attached)
+            }
+            Some((Performative::Transfer(transfer), payload)) => {
+                self.transferred(transfer, payload)
+            }
+            Some((Performative::Flow(Flow { handle: None, .. }), _)) => Some(Heard::Echo),
+            Some((Performative::Detach(_), _)) => Some(Heard::Detached),
+            _ => None,
+        };
+        Some((heard, len))
+    }
+
+    fn transferred(&mut self, transfer: Transfer<'_>, payload: &[u8]) -> Option<Heard> {
+        self.next_transfer = self.next_transfer.next();
+        self.delivery = transfer.delivery_id.unwrap_or(self.delivery);
+        self.message.extend(payload);
+        if transfer.more {
+            return None;
+        }
+        self.count = self.count.next();
+        let used = self.count.since(self.granted_at.unwrap());
+        assert!(used <= CREDIT, "a transfer came without credit");
+        Some(Heard::Message(self.delivery, std::mem::take(&mut self.message)))
+    }
+
+    fn flow(&self) -> Flow<'static> {
+        let next_incoming_id = Some(self.next_transfer);
+        Flow {
+            next_incoming_id,
+            incoming_window: WINDOW,
+            outgoing_window: WINDOW,
+            ..Flow::default()
+        }
+    }
+
+    pub fn renew_credit(&mut self, out: &mut Vec<u8>) {
+        if self.is_attached && self.granted_at.replace(self.count) != Some(self.count) {
+            let (handle, delivery_count) = (Some(LINK), Some(self.count));
+            Flow { handle, delivery_count, link_credit: Some(CREDIT), ..self.flow() }
+                .encode_frame(0, out);
+        }
+    }
+
+    pub fn ask_for_echo(&self, out: &mut Vec<u8>) {
+        Flow { echo: true, ..self.flow() }.encode_frame(0, out);
+    }
+}
+
+pub fn payload_of<'a>(message: &Message<'a>) -> &'a [u8] {
+    let Body::Data(data) = &message.body.as_ref().unwrap().value else { panic!("no data") };
+    data.single().unwrap()
+}
+
+/// Receives every live topic.
+#[derive(Default)]
+pub struct Receiver {
+    inbox: Option<Inbox>,
+    inlet: Inlet,
 }
 
 impl Behaviour for Receiver {
@@ -151,56 +239,18 @@ impl Behaviour for Receiver {
     }
 
     fn connected(&mut self, scene: &mut Scene<'_>) {
-        *self = Self::default();
-        let source = Some(Source { address: Some("/topics/live/%23"), ..Default::default() });
-        let snd_settle_mode = SenderSettleMode::Unsettled;
-        open(
-            Attach {
-                name: "r",
-                role: Role::Receiver,
-                source,
-                snd_settle_mode,
-                ..Default::default()
-            },
-            &mut scene.out,
-        );
+        *self = Self { inbox: None, inlet: Inlet::attach("/topics/live/%23", &mut scene.out) };
     }
 
     fn receive(&mut self, input: &[u8], scene: &mut Scene<'_>) -> Result<Option<usize>, Reconnect> {
-        let Some((frame, len)) = parse(input) else { return Ok(None) };
-        match frame {
-            Some((Performative::Begin(begin), _)) => self.next_transfer = begin.next_outgoing_id,
-            Some((Performative::Attach(attach), _)) => {
-                self.count = attach.initial_delivery_count.unwrap();
-                self.inbox = Some(scene.history.new_inbox());
-            }
-            Some((Performative::Transfer(transfer), payload)) => {
-                self.next_transfer = self.next_transfer.next();
-                self.message.extend(payload);
-                if let Some(first) = transfer.delivery_id {
-                    let state = Some(DeliveryState::ACCEPTED);
-                    Disposition {
-                        role: Role::Receiver,
-                        first,
-                        settled: true,
-                        state,
-                        ..Default::default()
-                    }
+        let Some((heard, len)) = self.inlet.hear(input) else { return Ok(None) };
+        match heard {
+            Some(Heard::Attached) => self.inbox = Some(scene.history.new_inbox()),
+            Some(Heard::Message(delivery, bytes)) => {
+                let payload = payload_of(&Message::decode(&bytes).unwrap());
+                scene.history.see_live(self.inbox.as_mut().unwrap(), payload);
+                settlement(delivery, None, Some(DeliveryState::ACCEPTED))
                     .encode_frame(0, &mut scene.out);
-                }
-                if !transfer.more {
-                    self.count = self.count.next();
-                    assert!(
-                        self.count.since(self.granted_at.unwrap()) <= CREDIT,
-                        "a transfer came without credit"
-                    );
-                    let message = std::mem::take(&mut self.message);
-                    let Body::Data(data) = Message::decode(&message).unwrap().body.unwrap().value
-                    else {
-                        panic!("no data")
-                    };
-                    scene.history.see_live(self.inbox.as_mut().unwrap(), data.single().unwrap());
-                }
             }
             _ => {}
         }
@@ -208,19 +258,7 @@ impl Behaviour for Receiver {
     }
 
     fn act(&mut self, scene: &mut Scene<'_>) {
-        if self.inbox.is_some() && self.granted_at != Some(self.count) {
-            self.granted_at = Some(self.count);
-            let flow = Flow {
-                next_incoming_id: Some(self.next_transfer),
-                incoming_window: WINDOW,
-                outgoing_window: WINDOW,
-                handle: Some(LINK),
-                delivery_count: Some(self.count),
-                link_credit: Some(CREDIT),
-                ..Default::default()
-            };
-            flow.encode_frame(0, &mut scene.out);
-        }
+        self.inlet.renew_credit(&mut scene.out);
     }
 
     fn awaits(&self, history: &History) -> Option<String> {

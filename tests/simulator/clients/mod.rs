@@ -7,6 +7,7 @@ pub mod mqtt;
 pub mod retained;
 pub mod session;
 pub mod transactor;
+pub mod worker;
 
 use std::time::Duration;
 

@@ -12,7 +12,7 @@ use crate::history::{Fate, History, Id, Route};
 
 const TOPICS: u32 = 6;
 const IN_FLIGHT: usize = 10;
-pub const ROUTE: Route = Route { streams: &[], is_live: false, is_forwarded: false };
+pub const ROUTE: Route = Route { streams: &[], queue: None, is_live: false, is_forwarded: false };
 
 fn topic_of(id: Id) -> String {
     format!("state/{}", id.number % TOPICS)

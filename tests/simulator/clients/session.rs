@@ -149,7 +149,7 @@ struct Sighting {
     connection: u32,
     packet_id: Option<PacketId>,
     qos: Qos,
-    crashes: u32,
+    crashes: usize,
 }
 
 /// What the consumers of one subscription have received between them.
@@ -200,7 +200,7 @@ pub struct Consumer {
     is_forgetting: bool,
     is_connected: bool,
     /// How many there had been when it connected.
-    crashes: u32,
+    crashes: usize,
     /// QoS 2 messages that it has received, until their PUBREL.
     unreleased: BTreeMap<PacketId, Id>,
     /// Sent to it on this connection, and not finished.
@@ -309,7 +309,7 @@ impl Behaviour for Consumer {
     fn connected(&mut self, scene: &mut Scene<'_>) {
         let ledger = &mut *self.ledger.borrow_mut();
         ledger.connections[self.index] += 1;
-        self.crashes = scene.history.crashes;
+        self.crashes = scene.history.crashes.len();
         (self.is_connected, self.in_flight, self.unanswered) = Default::default();
         if self.habit == Habit::Forgetful && scene.is_sending && scene.random.u8(..4) == 0 {
             (self.is_forgetting, ledger.inbox) = (true, None);

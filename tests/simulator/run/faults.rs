@@ -101,7 +101,7 @@ impl Run {
             Fault::CutPower => self.world.cut_power(),
             _ => self.world.kill(),
         }
-        self.history.crashes += 1;
+        self.history.crashes.push(self.world.now().instant);
         self.history.excuse_unread(LAZY);
     }
 

@@ -1,6 +1,7 @@
 //! One seed: a random broker, a random workload and random faults; then calm, and the judgement.
 
 mod faults;
+mod queues;
 mod workload;
 
 use std::cell::RefCell;
@@ -14,7 +15,7 @@ use tercet::unstable::shard::{Command, Settings};
 use tercet::unstable::time::Instant;
 
 use self::faults::Fault;
-use crate::clients::{Behaviour, Client, Scene, group, kafka};
+use crate::clients::{Behaviour, Client, Scene, group, kafka, worker};
 use crate::history::{History, Partition};
 use crate::world::{self, World};
 
@@ -50,6 +51,7 @@ struct Run {
     clients: Vec<Box<Client<dyn Behaviour>>>,
     partitions: Vec<Partition>,
     groups: [Rc<RefCell<group::Ledger>>; 2],
+    work: Vec<Rc<RefCell<worker::Ledger>>>,
     /// A seed uses only some kinds of fault, so that each kind also shows without the others.
     faults: Vec<Fault>,
     disk_heals_at: Instant,
@@ -60,6 +62,7 @@ struct Run {
 pub fn run(seed: u64) -> Report {
     let mut run = Run::new(seed);
     run.create_streams();
+    run.add_workers();
     run.add_groups();
     run.add_clients();
     run.add_sessions();
@@ -107,6 +110,7 @@ impl Run {
             clients: Vec::new(),
             partitions: Vec::new(),
             groups: Default::default(),
+            work: Vec::new(),
             faults,
             disk_heals_at: Instant(0),
             is_sending: true,
@@ -165,6 +169,7 @@ impl Run {
         self.ensure_serving();
         self.world.run_for(Duration::from_secs(3));
         self.settle();
+        self.judge_work();
 
         let streams = self.world.ask(Core(0), Command::ListStreams);
         let audit = streams.iter().find(|stream| stream.name() == AUDIT).unwrap();

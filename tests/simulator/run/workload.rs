@@ -13,10 +13,11 @@ use crate::clients::{Client, amqp, group, kafka, mqtt, retained, session, transa
 use crate::history::{Partition, Route};
 use crate::world;
 
-const PUBLISHED: Route = Route { streams: &[EVENTS, AUDIT], is_live: true, is_forwarded: false };
+const PUBLISHED: Route =
+    Route { streams: &[EVENTS, AUDIT], queue: None, is_live: true, is_forwarded: false };
 const PRODUCED: Route = Route { is_forwarded: true, ..PUBLISHED };
 const ORDERED: Route = Route { streams: &[ORDERS, AUDIT], ..PRODUCED };
-const KEYED: Route = Route { streams: &[TABLE], is_live: false, is_forwarded: false };
+const KEYED: Route = Route { streams: &[TABLE], queue: None, is_live: false, is_forwarded: false };
 const UNSYNCED: Route = Route { streams: &[LAZY], ..KEYED };
 
 impl Run {

@@ -64,7 +64,7 @@ pub struct Member {
     /// What it must get through before anything else.
     duty: Option<Step>,
     /// What it waits for an answer to, when it asked, and after how many crashes.
-    asked: Option<(Step, Instant, u32)>,
+    asked: Option<(Step, Instant, usize)>,
     quiet_until: Instant,
     /// A managed member is slow to give up what is no longer assigned to it.
     held: BTreeSet<Place>,
@@ -72,7 +72,7 @@ pub struct Member {
     lease: Instant,
     lives: u32,
     /// After how many crashes it last had a good heartbeat, and last read the offsets.
-    confirmed: [Option<u32>; 2],
+    confirmed: [Option<usize>; 2],
 }
 
 fn send<R: Request>(version: i16, request: &R, scene: &mut Scene<'_>) {
@@ -249,7 +249,7 @@ impl Behaviour for Member {
     }
 
     fn connected(&mut self, scene: &mut Scene<'_>) {
-        if self.asked.take().is_some_and(|(.., crashes)| crashes == scene.history.crashes) {
+        if self.asked.take().is_some_and(|(.., crashes)| crashes == scene.history.crashes.len()) {
             self.quiet_until = scene.now + STRAGGLING;
         }
     }
@@ -287,14 +287,14 @@ impl Behaviour for Member {
         if self.asked.is_none() && scene.now >= self.quiet_until {
             let step = self.choose(scene);
             self.ask(&step, scene);
-            self.asked = Some((step, scene.now, scene.history.crashes));
+            self.asked = Some((step, scene.now, scene.history.crashes.len()));
         }
     }
 
     fn awaits(&self, history: &History) -> Option<String> {
         let is_owned = |index| self.ledger.borrow().is_owned(&(self.subject.id.clone(), index));
         let is_settled = self.duty.is_none()
-            && self.confirmed == [Some(history.crashes); 2]
+            && self.confirmed == [Some(history.crashes.len()); 2]
             && (0..self.subject.partitions).all(is_owned);
         (!is_settled).then(|| format!("the group of {:?} to settle", self.me()))
     }
