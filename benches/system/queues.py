@@ -1,8 +1,8 @@
 #!/usr/bin/env python3
-"""A long queue beside a short one: memory, the rate of draining, and the disk that one message keeps.
+"""A long queue beside a short one: memory, the rate of draining, and the disk one message keeps.
 
-The load generator fills a queue over AMQP. A consumer on a raw socket drains it, and checks that each
-message comes once and in order. Needs 7 GB free under TMPDIR.
+The load generator fills a queue over AMQP. A consumer on a raw socket drains it, and checks that
+each message comes once and in order. Needs 7 GB free under TMPDIR.
 """
 
 import argparse
@@ -70,7 +70,8 @@ class Consumer:
         while (left := first + count - self.received) > 0:
             before = self.received
             link = uint(0), uint(before), uint(min(left, CREDIT))
-            self.socket.sendall(frame(FLOW, uint(before), uint(WINDOW), uint(0), uint(WINDOW), *link))
+            session = uint(before), uint(WINDOW), uint(0), uint(WINDOW)
+            self.socket.sendall(frame(FLOW, *session, *link))
             part = self.socket.recv(1 << 20)
             assert part, "the broker closed the consumer"
             data, at, number = self.unread + part, 0, before - first
@@ -124,7 +125,7 @@ def short_drains(broker: Tercet) -> Iterator[Drain]:
 
 
 def length(count: int) -> None:
-    """Short queues are drained both before and after the long one, so that drift shows in neither."""
+    """Short queues are drained before and after the long one, so that drift shows in neither."""
     with broker_with_queue() as (small, _), broker_with_queue() as (large, _):
         pid, began = large.process.pid, time.monotonic()
         before = resident_mib(pid)
