@@ -22,9 +22,10 @@ fn connected() -> (mqtt::Connection, Outbox) {
     let (mut connack, mut pool) = (Outbox::default(), Pool::default());
     let mut cx = Context {
         now,
-        environment: &Environment::new(Limits::default(), Placement::even(Core(0), 1), None, 0),
+        environment: &Environment::new(Limits::default(), Placement::even(Core(0), 1), 0),
         catalog: &Catalog::default(),
         local: ([127, 0, 0, 1], 1883).into(),
+        advertised: None,
         peer: ([127, 0, 0, 1], 50_000).into(),
         out: connack.writer(&mut pool),
         unsent: 0,

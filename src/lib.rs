@@ -37,9 +37,13 @@ mod shard;
 mod time;
 
 #[cfg(feature = "broker")]
-pub use broker::{Addresses, Broker, Error, Stopper};
+pub use broker::{Addresses, Broker, Builder, Error, Listening};
+pub use client::Message;
 #[cfg(feature = "broker")]
-pub use config::{Config, SyncMode, WebOrigin, WhenFull};
+pub use config::{
+    Advertised, ClientCertificates, Config, ConfigError, Listener, Setting, SyncMode, TlsVersion,
+    WebOrigin, WhenFull,
+};
 
 /// Internals for the benchmarks, the simulator and the load generator.
 ///

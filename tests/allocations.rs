@@ -79,7 +79,7 @@ impl Fixture {
         let (_directory, mut config) = (tempfile::tempdir().unwrap(), Config::default());
         (config.data_dir, config.cores) = (_directory.path().into(), 2.try_into().ok());
         (config.mqtt, config.kafka, config.amqp, config.http) =
-            ("127.0.0.1:0".parse().ok(), None, None, None);
+            (vec!["0".parse().unwrap()], vec![], vec![], vec![]);
         // The figures allocate as time passes, whether or not there are messages.
         config.sys_interval = Duration::ZERO;
         let mut broker = None;

@@ -25,8 +25,8 @@ fn with_broker(test: impl AsyncFnOnce(&str)) {
     let mut config = Config::default();
     config.data_dir = directory.path().into();
     config.cores = NonZeroUsize::new(2);
-    config.amqp = Some(([127, 0, 0, 1], 0).into());
-    (config.mqtt, config.kafka, config.http) = (None, None, None);
+    config.amqp = vec!["0".parse().unwrap()];
+    (config.mqtt, config.kafka, config.http) = (vec![], vec![], vec![]);
     let broker = Broker::start(config).unwrap();
     let url = format!("amqp://{}", broker.addresses().amqp.unwrap());
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();

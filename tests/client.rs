@@ -21,7 +21,8 @@ fn start_at(address: SocketAddr) -> (Broker, TempDir, Options) {
     let mut config = Config::default();
     config.data_dir = directory.path().into();
     config.cores = NonZeroUsize::new(2);
-    (config.mqtt, config.kafka, config.amqp, config.http) = (Some(address), None, None, None);
+    (config.mqtt, config.kafka, config.amqp, config.http) =
+        (vec![address.into()], vec![], vec![], vec![]);
     let broker = Broker::start(config).unwrap();
     let options = Options::new(broker.addresses().mqtt.unwrap().to_string());
     (broker, directory, options)

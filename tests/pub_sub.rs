@@ -46,8 +46,8 @@ impl Bench {
         let mut config = Config::default();
         config.data_dir = directory.path().join("data");
         config.cores = NonZeroUsize::new(1);
-        config.mqtt = Some(([127, 0, 0, 1], 0).into());
-        (config.kafka, config.amqp, config.http) = (None, None, None);
+        config.mqtt = vec!["0".parse().unwrap()];
+        (config.kafka, config.amqp, config.http) = (vec![], vec![], vec![]);
         Self { broker: Broker::start(config).unwrap(), directory }
     }
 

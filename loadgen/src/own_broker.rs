@@ -1,11 +1,10 @@
 //! The broker that the load generator starts for itself, once an endpoint asks for it.
 
-use std::net::{Ipv4Addr, SocketAddr};
-use std::num::NonZeroUsize;
+use std::net::SocketAddr;
 use std::thread;
 
 use tempfile::TempDir;
-use tercet::{Broker, Config};
+use tercet::Broker;
 
 use crate::Result;
 use crate::endpoint::Protocol;
@@ -42,12 +41,9 @@ impl OwnBroker {
 
 fn start() -> Result<(Broker, TempDir)> {
     let directory = TempDir::with_prefix("tercet-loadgen-")?;
-    let any_port = Some(SocketAddr::from((Ipv4Addr::LOCALHOST, 0)));
-    let mut config = Config::default();
-    config.data_dir = directory.path().into();
-    (config.mqtt, config.kafka, config.amqp, config.http) = (any_port, any_port, any_port, None);
+    let broker = Broker::builder().data_dir(directory.path());
+    let broker = broker.set("mqtt", "0").set("kafka", "0").set("amqp", "0");
     // One CPU is left for the load.
     let cpus = thread::available_parallelism()?.get();
-    config.cores = NonZeroUsize::new(cpus - 1).or(Some(NonZeroUsize::MIN));
-    Ok((Broker::start(config)?, directory))
+    Ok((broker.cores((cpus - 1).max(1)).start()?, directory))
 }

@@ -4,6 +4,7 @@ mod explain;
 mod groups;
 mod queues;
 mod records;
+mod server;
 mod status;
 mod streams;
 
@@ -19,7 +20,7 @@ use axum::{Json, Router};
 use tokio::sync::oneshot;
 
 use crate::mesh::Core;
-use crate::runtime::Control;
+use crate::runtime::{Control, LiveTransport};
 use crate::shard::{Answer, Command};
 use crate::time::Timestamp;
 
@@ -30,13 +31,11 @@ pub struct Admin {
 }
 
 impl Admin {
-    pub fn start(listener: TcpListener, control: Control) -> io::Result<Self> {
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-        listener.set_nonblocking(true)?;
-        let listener = {
-            let _entered = runtime.enter();
-            tokio::net::TcpListener::from_std(listener)?
-        };
+    pub fn start(
+        listeners: Vec<(TcpListener, LiveTransport)>,
+        control: Control,
+        descriptor_limit: u64,
+    ) -> io::Result<Self> {
         let routes = Router::new()
             .route("/v1/status", get(status::get))
             .route("/v1/streams", get(streams::list).post(streams::create))
@@ -52,9 +51,15 @@ impl Admin {
             .route("/v1/groups/{name}/reset", post(groups::reset))
             .fallback(async || Problem(StatusCode::NOT_FOUND, "there is no such route".into()))
             .with_state(Shards { control, started: Instant::now() });
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        for (listener, transport) in listeners {
+            listener.set_nonblocking(true)?;
+            let _entered = runtime.enter();
+            let listener = tokio::net::TcpListener::from_std(listener)?;
+            runtime.spawn(server::serve(listener, transport, routes.clone(), descriptor_limit));
+        }
         let (stop, stopped) = oneshot::channel();
         let thread = thread::Builder::new().name("tercet-http".into()).spawn(move || {
-            runtime.spawn(axum::serve(listener, routes).into_future());
             runtime.block_on(stopped).ok();
         })?;
         Ok(Self { stop: Some(stop), thread: Some(thread) })

@@ -1,145 +1,188 @@
 //! Starts and stops a broker inside this process.
 
+mod builder;
+mod certificates;
+mod declared;
+mod listeners;
+mod reload;
+
 use std::fmt;
-use std::net::SocketAddr;
 use std::num::NonZeroUsize;
+use std::sync::Mutex;
+
+pub use builder::Builder;
+use certificates::Certificates;
+use listeners::Bound;
+pub use listeners::{Addresses, Listening};
+use reload::Live;
 
 use crate::admin::Admin;
-use crate::config::Config;
+use crate::client::{self, AsyncClient, Client};
+use crate::config::{Config, ConfigError};
 use crate::log::Sizes;
-use crate::mesh::MAX_CORES;
-use crate::message::Origin;
-use crate::runtime::{self, Control, DataDirectory, Service, Shards, StartError};
-use crate::shard::{Settings, Transport};
+use crate::mesh::{Core, MAX_CORES};
+use crate::runtime::{self, DataDirectory, Gate, Shards, StartError};
+use crate::shard::{Command, Settings};
 
-/// Why a broker could not start, or stopped. It displays as one line, with the fix if there is one.
+/// Why a broker could not start or reload, or stopped. It displays as one line, with the fix if there is one.
 #[derive(Debug, thiserror::Error)]
 #[error(transparent)]
-pub struct Error(#[from] StartError);
+pub struct Error(#[from] Fault);
 
-/// Where a broker listens. A port that was configured as 0 is the real one here.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Addresses {
-    pub mqtt: Option<SocketAddr>,
-    pub mqtt_ws: Option<SocketAddr>,
-    pub kafka: Option<SocketAddr>,
-    pub amqp: Option<SocketAddr>,
-    pub http: Option<SocketAddr>,
+#[derive(Debug, thiserror::Error)]
+enum Fault {
+    #[error(transparent)]
+    Start(StartError),
+    #[error(transparent)]
+    Config(ConfigError),
+    #[error("cannot make the {what} {name:?} as it is declared: {reason}")]
+    Undeclared { what: &'static str, name: String, reason: String },
+    #[error("the broker has stopped")]
+    Stopped,
 }
 
-/// A running broker. Dropping it stops it as [`shutdown`](Self::shutdown) does.
+impl From<StartError> for Error {
+    fn from(error: StartError) -> Self {
+        Self(Fault::Start(error))
+    }
+}
+
+impl From<ConfigError> for Error {
+    fn from(error: ConfigError) -> Self {
+        Self(Fault::Config(error))
+    }
+}
+
+/// A running broker, which threads can share. Dropping it stops it as [`shutdown`](Self::shutdown) does.
 ///
 /// It installs no signal handler, logger or allocator; it logs through `tracing`.
 ///
 /// ```
-/// # let directory = tempfile::tempdir()?;
-/// let mut config = tercet::Config::default();
-/// config.data_dir = directory.path().into();
-/// config.mqtt = Some("127.0.0.1:0".parse()?);
-/// (config.kafka, config.amqp, config.http) = (None, None, None);
+/// use tercet::client::{Qos, Subscription};
+/// use tercet::{Broker, Message};
 ///
-/// let broker = tercet::Broker::start(config)?;
-/// assert_ne!(broker.addresses().mqtt.unwrap().port(), 0);
+/// # let directory = tempfile::tempdir()?;
+/// let broker = Broker::builder().data_dir(directory.path()).cores(1).start()?;
+/// let client = broker.client()?;
+/// client.subscribe(Subscription::new("sensors/#", Qos::AtLeastOnce))?;
+/// client.publish(Message::new("sensors/hall", "21.5", Qos::AtLeastOnce))?;
+/// assert_eq!(client.recv()?.payload, "21.5");
 /// broker.shutdown()?;
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
 pub struct Broker {
-    addresses: Addresses,
+    listening: Vec<Listening>,
+    live: Mutex<Live>,
     _admin: Option<Admin>,
     shards: Shards,
 }
 
 impl Broker {
+    /// Has the default settings, but no listener until one is set.
+    pub fn builder() -> Builder {
+        Builder::new()
+    }
+
     /// Recovers the data directory, and returns once clients can connect.
     pub fn start(config: Config) -> Result<Self, Error> {
-        let limits = config.limits();
-        let cores = count_cores(config.cores)?;
-        let directory = DataDirectory::create(&config.data_dir)?;
-        let bind = |name, address: Option<SocketAddr>| {
-            address.map(|address| runtime::listen(name, address)).transpose()
-        };
-        let mut listeners = Vec::new();
-        let mut serve = |name, address, protocol, transport| {
-            let Some(socket) = bind(name, address)? else { return Ok::<_, StartError>(None) };
-            let bound = socket.local_addr().ok();
-            listeners.push(Service { protocol, transport, socket });
-            Ok(bound)
-        };
-        let websocket = Transport::WebSocket(config.mqtt_ws_origins.into());
-        let mqtt = serve("mqtt", config.mqtt, Origin::Mqtt, Transport::Plain)?;
-        let mqtt_ws = serve("mqtt-ws", config.mqtt_ws, Origin::Mqtt, websocket)?;
-        let kafka = serve("kafka", config.kafka, Origin::Kafka, Transport::Plain)?;
-        let amqp = serve("amqp", config.amqp, Origin::Amqp, Transport::Plain)?;
-        let http = bind("http", config.http)?;
-        let addresses = Addresses {
-            mqtt,
-            mqtt_ws,
-            kafka,
-            amqp,
-            http: http.as_ref().and_then(|http| http.local_addr().ok()),
-        };
+        Self::builder().config(config).start()
+    }
 
+    /// Finds what a start would find wrong with `config`, short of its ports and its data directory.
+    pub fn check(config: &Config) -> Result<(), Error> {
+        if let Some(cores) = config.cores.filter(|cores| cores.get() > MAX_CORES) {
+            return Err(StartError::TooManyCores(cores.get()).into());
+        }
+        for planned in listeners::plan(config, &Certificates::read(config, 0)?)? {
+            planned.resolve()?;
+        }
+        Ok(declared::check(config)?)
+    }
+
+    fn launch(Builder { config, .. }: Builder) -> Result<Self, Error> {
+        let cores = count_cores(config.cores)?;
+        declared::check(&config)?;
+        let planned = listeners::plan(&config, &Certificates::read(&config, 0)?)?;
+        let directory = DataDirectory::create(&config.data_dir)?;
+        let Bound { listening, transports, services, http } = listeners::bind(planned)?;
+        let gate = Gate::default();
+        gate.set_limits(config.max_connections, config.max_connections_per_address);
         let settings = Settings {
             cores,
-            limits,
+            limits: config.limits(),
             sizes: Sizes::default(),
             sync: config.sync,
             sync_interval: config.sync_interval,
-            kafka_advertised: config.kafka_advertised,
             sys_interval: config.sys_interval,
             seed: random_seed(),
         };
-        let shards = Shards::start(settings, directory, listeners)?;
-        let admin = http.map(|http| Admin::start(http, shards.control().clone())).transpose();
+        let shards = Shards::start(settings, directory, services, gate.clone())?;
+        let control = shards.control();
+        // Before any client, whose first message a declared stream must not miss.
+        let opened = declared::apply(&config, control)
+            .and_then(|()| Ok(control.ask(Core(0), Command::Accept).ok_or(Fault::Stopped)?));
+        if let Err(error) = opened {
+            control.stop();
+            return shards.join().map_err(Error::from).and(Err(error));
+        }
+        let admin =
+            (!http.is_empty()).then(|| Admin::start(http, control.clone(), shards.http_limit));
         Ok(Self {
-            addresses,
-            _admin: admin.map_err(StartError::kernel("start the HTTP server"))?,
+            listening,
+            live: Mutex::new(Live { config, edition: 0, gate, transports }),
+            _admin: admin.transpose().map_err(StartError::kernel("start the HTTP server"))?,
             shards,
         })
     }
 
     pub fn addresses(&self) -> Addresses {
-        self.addresses
+        Addresses::first_of(&self.listening)
     }
 
-    /// A way to end [`wait`](Self::wait) from another thread.
-    pub fn stopper(&self) -> Stopper {
-        Stopper(self.shards.control().clone())
+    pub fn listeners(&self) -> &[Listening] {
+        &self.listening
     }
 
-    /// Blocks until the broker is stopped, or fails.
-    pub fn wait(mut self) -> Result<(), Error> {
+    /// Its configuration, to change and [`reload`](Self::reload).
+    pub fn config(&self) -> Config {
+        self.live.lock().unwrap_or_else(std::sync::PoisonError::into_inner).config.clone()
+    }
+
+    /// A client within this process, which needs no listener and no login.
+    pub fn client(&self) -> Result<Client, client::Error> {
+        Client::connect(self.client_options())
+    }
+
+    /// The same for tokio.
+    pub async fn async_client(&self) -> Result<AsyncClient, client::Error> {
+        AsyncClient::connect(self.client_options()).await
+    }
+
+    /// What those connect with, for one that needs more, such as a stored session.
+    pub fn client_options(&self) -> client::Options {
+        client::Options::in_process(self.shards.control().clone())
+    }
+
+    /// Tells it to stop, and returns without waiting.
+    pub fn stop(&self) {
+        self.shards.control().stop();
+    }
+
+    /// Blocks until the broker is stopped, or fails. Only the first caller is told of a failure.
+    pub fn wait(&self) -> Result<(), Error> {
         Ok(self.shards.join()?)
     }
 
     /// Closes every connection, syncs all that was accepted, and frees the ports and the directory.
     pub fn shutdown(self) -> Result<(), Error> {
-        self.stopper().stop();
+        self.stop();
         self.wait()
     }
 }
 
 impl fmt::Debug for Broker {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Broker").field("addresses", &self.addresses).finish_non_exhaustive()
-    }
-}
-
-/// Tells a [`Broker`] to stop.
-#[derive(Clone)]
-pub struct Stopper(Control);
-
-impl Stopper {
-    /// Returns without waiting.
-    pub fn stop(&self) {
-        self.0.stop();
-    }
-}
-
-impl fmt::Debug for Stopper {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Stopper").finish_non_exhaustive()
+        f.debug_struct("Broker").field("listeners", &self.listening).finish_non_exhaustive()
     }
 }
 

@@ -59,6 +59,12 @@ impl Outbox {
     }
 }
 
+impl From<Vec<u8>> for Outbox {
+    fn from(encoded: Vec<u8>) -> Self {
+        Self { encoded, ..Self::default() }
+    }
+}
+
 /// Appends to an [`Outbox`], and borrows a buffer for it when the first byte is written.
 #[derive(Debug)]
 pub struct Writer<'a> {

@@ -6,7 +6,7 @@ use serde_json::Value;
 use ureq::http::Response;
 
 use super::Failure;
-use super::address::Address;
+use super::https::Endpoint;
 
 const TIMEOUT: Duration = Duration::from_secs(60);
 
@@ -15,9 +15,8 @@ const LARGEST_ANSWER: u64 = 1 << 30;
 
 #[derive(clap::Args)]
 pub struct Api {
-    /// The broker's HTTP address
-    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:8383")]
-    http: Address,
+    #[command(flatten)]
+    http: Endpoint,
     /// Print the broker's answer as JSON
     #[arg(long)]
     pub json: bool,
@@ -25,28 +24,30 @@ pub struct Api {
 
 impl Api {
     pub fn get(&self, path: &str) -> Result<Value, Failure> {
-        self.read(agent().get(self.url(path)).call())
+        self.read(self.agent()?.get(self.http.url(path)).call())
     }
 
     pub fn post(&self, path: &str, body: &Value) -> Result<Value, Failure> {
-        self.read(agent().post(self.url(path)).send_json(body))
+        self.read(self.agent()?.post(self.http.url(path)).send_json(body))
     }
 
     pub fn delete(&self, path: &str) -> Result<Value, Failure> {
-        self.read(agent().delete(self.url(path)).call())
+        self.read(self.agent()?.delete(self.http.url(path)).call())
     }
 
-    fn url(&self, path: &str) -> String {
-        format!("http://{}{path}", self.http)
+    /// The address is the broker's own, so no proxy from the environment applies.
+    fn agent(&self) -> Result<ureq::Agent, Failure> {
+        let config = ureq::Agent::config_builder()
+            .http_status_as_error(false)
+            .proxy(None)
+            .timeout_global(Some(TIMEOUT))
+            .tls_config(self.http.tls()?);
+        Ok(config.build().into())
     }
 
     fn read(&self, response: Result<Response<ureq::Body>, ureq::Error>) -> Result<Value, Failure> {
-        let http = self.http;
-        let mut response = response.map_err(|error| {
-            format!(
-                "no broker answers at {http} ({error}); start one, or give its address with --http"
-            )
-        })?;
+        let http = &self.http;
+        let mut response = response.map_err(|error| http.explain(&error))?;
         let body: Value = (response.body_mut().with_config().limit(LARGEST_ANSWER).read_json())
             .map_err(|_| format!("what answers at {http} is not Tercet's HTTP API"))?;
         match body["error"].as_str() {
@@ -60,14 +61,4 @@ impl Api {
 /// `text` as one part of a path or a query.
 pub fn escaped(text: &str) -> String {
     percent_encoding::utf8_percent_encode(text, percent_encoding::NON_ALPHANUMERIC).to_string()
-}
-
-/// The address is the broker's own, so no proxy from the environment applies.
-fn agent() -> ureq::Agent {
-    ureq::Agent::config_builder()
-        .http_status_as_error(false)
-        .proxy(None)
-        .timeout_global(Some(TIMEOUT))
-        .build()
-        .into()
 }

@@ -2,9 +2,12 @@
 
 mod address;
 mod api;
+mod config;
 mod data;
+mod doctor;
 mod explain;
 mod group;
+mod https;
 mod logging;
 mod mqtt;
 mod publish;
@@ -14,6 +17,7 @@ mod serve;
 mod status;
 mod stream;
 mod subscribe;
+mod systemd;
 mod terminal;
 
 use std::io;
@@ -54,6 +58,11 @@ enum Command {
     Explain(Box<explain::Explain>),
     /// Show what a running broker is doing
     Status(status::Status),
+    /// Check a configuration
+    #[command(subcommand)]
+    Config(config::ConfigCommand),
+    /// Check the kernel, the limits and the disk, and say how to fix what is amiss
+    Doctor(doctor::Doctor),
     /// Check or repair the data directory of a broker that is stopped
     #[command(subcommand)]
     Data(data::Data),
@@ -70,6 +79,8 @@ pub fn run() -> ExitCode {
         Command::Group(group) => group.run(),
         Command::Explain(explain) => explain.run(),
         Command::Status(status) => status.run(),
+        Command::Config(config) => config.run(),
+        Command::Doctor(doctor) => doctor.run(),
         Command::Data(data) => data.run(),
     };
     match result {

@@ -7,8 +7,7 @@ use std::time::Duration;
 
 use tercet::client::{Client, Error, Event, Options, Qos, Tls, Version};
 
-use super::Failure;
-use super::address::host_and_port;
+use super::{Failure, address};
 
 const DEFAULT_SESSION_EXPIRY: Duration = Duration::from_secs(24 * 60 * 60);
 
@@ -16,7 +15,7 @@ const DEFAULT_SESSION_EXPIRY: Duration = Duration::from_secs(24 * 60 * 60);
 #[command(next_help_heading = "Connection")]
 pub struct Mqtt {
     /// The broker's MQTT address
-    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:1883", value_parser = address)]
+    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:1883", value_parser = address::parse)]
     mqtt: String,
     /// 0 (at most once), 1 (at least once) or 2 (exactly once)
     #[arg(long, default_value = "1", value_parser = qos)]
@@ -101,14 +100,6 @@ impl Mqtt {
 /// Says something on standard error, whose being closed is no reason to stop.
 pub fn note(text: &str) {
     _ = writeln!(io::stderr(), "tercet: {text}");
-}
-
-/// The name is kept as it was typed, since it is what a certificate is checked against.
-fn address(text: &str) -> Result<String, String> {
-    match text.trim_start_matches(':').parse::<u16>() {
-        Ok(port) => Ok(format!("127.0.0.1:{port}")),
-        Err(_) => host_and_port(text).map(|_| text.into()),
-    }
 }
 
 fn qos(text: &str) -> Result<Qos, &'static str> {

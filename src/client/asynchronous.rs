@@ -184,6 +184,10 @@ async fn drive(mut pump: Pump<Stream>, woken: Arc<Notify>) {
 }
 
 async fn dial(options: &Options) -> io::Result<Stream> {
+    #[cfg(feature = "broker")]
+    if let Some(broker) = &options.broker {
+        return TcpStream::from_std(super::in_process::dial(broker)?).map(Stream);
+    }
     let stream = timeout(options.connect_timeout, TcpStream::connect(&options.address)).await??;
     stream.set_nodelay(true)?;
     Ok(Stream(stream))

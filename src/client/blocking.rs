@@ -152,6 +152,16 @@ fn drive(mut pump: Pump<TcpStream>, mut poll: Poll) {
 }
 
 fn dial(options: &Options, poll: &Poll) -> io::Result<TcpStream> {
+    let mut stream = TcpStream::from_std(open(options)?);
+    poll.registry().register(&mut stream, SOCKET, Interest::READABLE | Interest::WRITABLE)?;
+    Ok(stream)
+}
+
+fn open(options: &Options) -> io::Result<net::TcpStream> {
+    #[cfg(feature = "broker")]
+    if let Some(broker) = &options.broker {
+        return super::in_process::dial(broker);
+    }
     let mut outcome = Err(io::Error::new(io::ErrorKind::NotFound, "the host has no address"));
     for address in options.address.to_socket_addrs()? {
         outcome = net::TcpStream::connect_timeout(&address, options.connect_timeout);
@@ -162,7 +172,5 @@ fn dial(options: &Options, poll: &Poll) -> io::Result<TcpStream> {
     let stream = outcome?;
     stream.set_nodelay(true)?;
     stream.set_nonblocking(true)?;
-    let mut stream = TcpStream::from_std(stream);
-    poll.registry().register(&mut stream, SOCKET, Interest::READABLE | Interest::WRITABLE)?;
     Ok(stream)
 }

@@ -19,6 +19,8 @@
 mod asynchronous;
 mod blocking;
 mod error;
+#[cfg(feature = "broker")]
+mod in_process;
 mod link;
 mod machine;
 mod message;

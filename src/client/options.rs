@@ -110,6 +110,9 @@ pub struct Options {
     pub buffer_bytes: usize,
     /// Hears of connections made and lost.
     pub observer: Option<Observer>,
+    /// One in this process, which is reached in place of `address`.
+    #[cfg(feature = "broker")]
+    pub(super) broker: Option<crate::runtime::Control>,
 }
 
 impl Options {
@@ -138,6 +141,8 @@ impl Options {
             max_packet_size: 32 << 20,
             buffer_bytes: 16 << 20,
             observer: None,
+            #[cfg(feature = "broker")]
+            broker: None,
         }
     }
 

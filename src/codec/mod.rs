@@ -7,4 +7,6 @@ pub mod amqp;
 pub mod kafka;
 pub mod mqtt;
 #[cfg(feature = "broker")]
+pub mod proxy;
+#[cfg(feature = "broker")]
 pub mod websocket;

@@ -5,6 +5,7 @@
 
 use super::barrier::Barrier;
 use super::{Engine, Note};
+use crate::config::Limits;
 use crate::mesh::Slot;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -36,6 +37,11 @@ impl Startup {
 }
 
 impl Engine {
+    /// Replaces those that it started with. Only limits that nothing is sized from may differ.
+    pub fn set_limits(&mut self, limits: Limits) {
+        self.limits = limits;
+    }
+
     pub(super) fn begin_startup(&mut self) {
         self.startup.announced = self.barriers.next();
     }

@@ -20,7 +20,7 @@ pub use in_order::InOrder;
 pub use tally::Tally;
 
 use crate::buffer::{Slice, Writer};
-use crate::config::Limits;
+use crate::config::{Advertised, Limits};
 use crate::engine::stream::{Catalog, record};
 use crate::engine::{Channel, Custody, Grant, Outcome, Publish, Reply, Request, Token};
 use crate::mesh::{Core, Placement};
@@ -50,8 +50,6 @@ pub fn expiry(delivery: &Delivery<'_>) -> Option<Timestamp> {
 pub struct Environment {
     pub limits: Limits,
     pub placement: Placement,
-    /// The host and port that Kafka clients are told to use, if not those that they reached.
-    pub kafka_advertised: Option<(String, u16)>,
     pub tally: Tally,
     run: u64,
     names_made: Cell<u64>,
@@ -59,20 +57,8 @@ pub struct Environment {
 
 impl Environment {
     /// `run` tells this start of the broker from every other.
-    pub fn new(
-        limits: Limits,
-        placement: Placement,
-        kafka_advertised: Option<(String, u16)>,
-        run: u64,
-    ) -> Self {
-        Self {
-            limits,
-            placement,
-            kafka_advertised,
-            tally: Tally::default(),
-            run,
-            names_made: Cell::new(0),
-        }
+    pub fn new(limits: Limits, placement: Placement, run: u64) -> Self {
+        Self { limits, placement, tally: Tally::default(), run, names_made: Cell::new(0) }
     }
 
     /// A name for a client that gave none. It is never made twice.
@@ -89,6 +75,8 @@ pub struct Context<'a> {
     pub catalog: &'a Catalog,
     /// The address that the client connected to.
     pub local: SocketAddr,
+    /// What a Kafka client is told to connect to in its place.
+    pub advertised: Option<&'a Advertised>,
     pub peer: SocketAddr,
     pub out: Writer<'a>,
     /// Bytes written earlier that the socket has not taken yet.

@@ -16,7 +16,7 @@ use super::files::Files;
 use super::kernel::{Allowance, cpu_set};
 use super::ring::{Ring, Tag};
 use super::sockets::{Sockets, take_stream};
-use super::{DataDirectory, Service, StartError};
+use super::{DataDirectory, Gate, Service, StartError};
 use crate::log::{Priority, Submission};
 use crate::mesh::{Core, Port};
 use crate::shard::{Command, Envelope, Phase, Settings, Shard};
@@ -35,6 +35,7 @@ pub(super) struct Shared {
     pub cpus: Vec<CoreId>,
     pub doorbells: Arc<[Doorbell]>,
     pub clock: Clock,
+    pub gate: Gate,
 }
 
 /// What one thread has to itself.
@@ -64,7 +65,7 @@ pub(super) fn run(shared: &Shared, own: Own, ready: impl FnOnce()) -> Result<(),
     let Own { core, port, commands, listeners } = own;
     let allowance = &shared.allowance;
     let ring = Ring::new(allowance).map_err(|error| allowance.explain(error))?;
-    let sockets = Sockets::new(&ring, listeners, allowance.socket_limit)
+    let sockets = Sockets::new(&ring, listeners, allowance.socket_limit, shared.gate.clone())
         .map_err(|error| allowance.explain(error))?;
     let executor = allowance.has_executor.then(background::executor).and_then(|made| {
         made.inspect_err(|error| tracing::warn!("background I/O shares the shard's ring: {error}"))
@@ -121,7 +122,10 @@ impl Driver<'_> {
                 Phase::Starting => {}
                 Phase::Serving => {
                     ready.take().into_iter().for_each(|ready| ready());
-                    deadline = earliest(deadline, self.sockets.accept(&mut self.ring, now.instant));
+                    if self.shard.server().is_some_and(|server| server.is_accepting) {
+                        let again = self.sockets.accept(&mut self.ring, now.instant);
+                        deadline = earliest(deadline, again);
+                    }
                 }
                 Phase::Stopping
                     if *stop_by.get_or_insert(now.instant + STOP_WITHIN) > now.instant =>

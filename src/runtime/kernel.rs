@@ -13,6 +13,7 @@ const FULL_SHARE: u64 = 512 << 10;
 
 /// Files that one shard may be using beside those that it keeps open.
 const FILES_IN_FLIGHT: usize = 32;
+const HTTP_RESERVE: u64 = 32;
 
 /// One shard's part of the process's limits.
 #[derive(Clone, Copy, Debug)]
@@ -24,6 +25,8 @@ pub(super) struct Allowance {
     pub open_files: usize,
     /// Sockets get only descriptors below this, so that storage can always open a file.
     pub socket_limit: u64,
+    /// The same for HTTP, which has a few more, so that an operator gets in when clients do not.
+    pub http_limit: u64,
     locked_memory: u64,
     cores: usize,
 }
@@ -38,13 +41,15 @@ impl Allowance {
         let open_files = (limit(Resource::Nofile) / 8 / cores as u64).clamp(2, 128) as usize;
         let descriptors = limit(Resource::Nofile);
         let reserved = (((open_files + FILES_IN_FLIGHT) * cores) as u64).min(descriptors / 4);
-        let socket_limit = descriptors - reserved;
+        let http_limit = descriptors - reserved;
+        let socket_limit = http_limit - HTTP_RESERVE.min(descriptors / 16);
         Ok(Self {
             submissions,
             completions,
             has_executor,
             open_files,
             socket_limit,
+            http_limit,
             locked_memory,
             cores,
         })

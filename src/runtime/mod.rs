@@ -13,6 +13,7 @@ mod doorbell;
 mod driver;
 mod error;
 mod files;
+mod gate;
 mod kernel;
 mod provided;
 mod ring;
@@ -21,6 +22,7 @@ mod threads;
 
 pub use directory::DataDirectory;
 pub use error::StartError;
+pub use gate::{Gate, LiveTransport};
 pub use kernel::allowed_cpus;
 pub use sockets::{Service, listen};
 pub use threads::{Control, Shards};

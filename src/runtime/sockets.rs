@@ -3,19 +3,20 @@
 use std::io;
 use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::os::fd::{AsRawFd, FromRawFd, RawFd};
+use std::os::unix::net::UnixStream;
 use std::time::Duration;
 
 use io_uring::types::{CancelBuilder, Fd};
 use io_uring::{cqueue, opcode, squeue};
 use slab::Slab;
 
-use super::StartError;
 use super::provided::{self, ProvidedBuffers};
 use super::ring::{Ring, Tag, result_of};
+use super::{Gate, LiveTransport, StartError};
 use crate::buffer::Outbox;
 use crate::engine::ConnectionId;
 use crate::message::Origin;
-use crate::shard::{Handle, NetOp, Server, Socket, Transport};
+use crate::shard::{Handle, NetOp, Server, Socket};
 use crate::time::Instant;
 
 /// The kernel lowers it to `net.core.somaxconn`.
@@ -57,7 +58,7 @@ pub fn listen(name: &'static str, address: SocketAddr) -> Result<TcpListener, St
     }
 }
 
-impl Handle for TcpStream {
+impl Handle for UnixStream {
     fn number(&self) -> i32 {
         self.as_raw_fd()
     }
@@ -66,7 +67,7 @@ impl Handle for TcpStream {
 /// A listening socket, and what its clients speak.
 pub struct Service {
     pub protocol: Origin,
-    pub transport: Transport,
+    pub transport: LiveTransport,
     pub socket: TcpListener,
 }
 
@@ -95,6 +96,7 @@ pub(super) struct Sockets {
     listeners: Vec<Listener>,
     /// The kernel gives the lowest free descriptor, so one this high means that few are left.
     limit: u64,
+    gate: Gate,
     buffers: ProvidedBuffers,
     sends: Slab<Send>,
     #[expect(clippy::vec_box, reason = "they are reused in place")]
@@ -104,12 +106,13 @@ pub(super) struct Sockets {
 }
 
 impl Sockets {
-    pub fn new(ring: &Ring, listeners: Vec<Service>, limit: u64) -> io::Result<Self> {
+    pub fn new(ring: &Ring, listeners: Vec<Service>, limit: u64, gate: Gate) -> io::Result<Self> {
         let listener =
             |service| Listener { service, start_at: Some(Instant(0)), is_failing: false };
         Ok(Self {
             listeners: listeners.into_iter().map(listener).collect(),
             limit,
+            gate,
             buffers: ProvidedBuffers::register(ring)?,
             sends: Slab::new(),
             spare_vectors: Vec::new(),
@@ -142,24 +145,33 @@ impl Sockets {
         if !cqueue::more(completion.flags()) {
             listener.start_at = Some(if result.is_ok() { now } else { now + ACCEPT_AGAIN_AFTER });
         }
-        let result = result.and_then(|stream| match (stream.as_raw_fd() as u64) < self.limit {
-            true => Ok(stream),
-            false => Err(io::Error::other("open files are running out; raise `ulimit -n`")),
+        let result = result.and_then(|stream| {
+            if stream.as_raw_fd() as u64 >= self.limit {
+                return Err(io::Error::other("open files are running out; raise `ulimit -n`"));
+            }
+            let ends = stream.local_addr().ok().zip(stream.peer_addr().ok());
+            Ok((self.gate.admit(stream).map_err(io::Error::other)?, ends))
         });
         let was_failing = std::mem::replace(&mut listener.is_failing, result.is_err());
         match result {
-            // A socket without addresses was reset while it waited.
-            Ok(stream) => {
-                if let (Ok(local), Ok(peer)) = (stream.local_addr(), stream.peer_addr()) {
-                    server.accept(Socket {
-                        handle: Box::new(stream),
-                        protocol: listener.service.protocol,
-                        layer: listener.service.transport.layer(),
-                        local,
-                        peer,
-                    });
+            Ok((mut handle, Some((local, peer)))) => {
+                let (protocol, transport) =
+                    (listener.service.protocol, listener.service.transport.get());
+                // A proxy's socket is counted once its header has said whose it is.
+                match (!transport.is_proxied).then(|| handle.count_for(peer.ip())) {
+                    Some(Err(reason)) => {
+                        tracing::info!(protocol = %protocol.name(), %peer, "a connection is refused: {reason}")
+                    }
+                    _ => server.accept(Socket::new(
+                        Box::new(handle),
+                        protocol,
+                        &transport,
+                        [local, peer],
+                    )),
                 }
             }
+            // It was reset while it waited.
+            Ok((_, None)) => {}
             Err(error) if !was_failing => {
                 tracing::warn!(
                     "cannot accept {} connections for now: {error}",

@@ -1,29 +1,34 @@
 //! Starts a thread for each shard, and stops them all when one is told to or fails.
 
 use std::panic::{self, AssertUnwindSafe};
-use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, PoisonError};
 use std::thread::{self, JoinHandle};
+use std::time::Duration;
 
-use crossbeam::channel::{self, Sender};
+use crossbeam::channel::{self, RecvTimeoutError, Sender};
 
 use super::clock::Clock;
 use super::doorbell::Doorbell;
 use super::driver::{self, Own, Shared};
 use super::kernel::{Allowance, allowed_cpus, release_free_memory};
-use super::{DataDirectory, Service, StartError};
+use super::{DataDirectory, Gate, Service, StartError};
 use crate::mesh::{self, Core};
-use crate::shard::{Command, Settings};
+use crate::shard::{Answer, Command, Settings};
 
 const COMMANDS_QUEUED: usize = 1024;
 /// Envelopes that all the rings into one core hold together. One carries a turn's messages.
 const ENVELOPES: usize = 4096;
 const SMALLEST_RING: usize = 32;
+/// A command that a shard never takes may be kept by its channel, so its answer is not waited for blindly.
+const LOOK_FOR_STOP: Duration = Duration::from_millis(100);
 
 /// Reaches the shards from any thread.
 #[derive(Clone)]
 pub struct Control {
     commands: Arc<[Sender<Command>]>,
     doorbells: Arc<[Doorbell]>,
+    is_stopping: Arc<AtomicBool>,
 }
 
 impl Control {
@@ -37,7 +42,30 @@ impl Control {
         self.doorbells[core.index()].ring();
     }
 
+    /// Blocks until there is room for the command, and then until its answer. `None` if the shard stops.
+    pub fn ask<T: Send + 'static>(
+        &self,
+        core: Core,
+        command: impl FnOnce(Answer<T>) -> Command,
+    ) -> Option<T> {
+        let (answer, answered) = channel::bounded(1);
+        let command = command(Box::new(move |value| drop(answer.send(value))));
+        self.commands[core.index()].send(command).ok()?;
+        self.doorbells[core.index()].ring();
+        loop {
+            match answered.recv_timeout(LOOK_FOR_STOP) {
+                Err(RecvTimeoutError::Timeout) if !self.is_stopping() => {}
+                answer => return answer.ok(),
+            }
+        }
+    }
+
+    pub fn is_stopping(&self) -> bool {
+        self.is_stopping.load(Ordering::Relaxed)
+    }
+
     pub fn stop(&self) {
+        self.is_stopping.store(true, Ordering::Relaxed);
         for (commands, doorbell) in self.commands.iter().zip(&*self.doorbells) {
             commands.send(Command::Stop).ok();
             doorbell.ring();
@@ -48,15 +76,18 @@ impl Control {
 /// Dropping it stops the shards, and waits for them.
 pub struct Shards {
     control: Control,
-    threads: Vec<JoinHandle<Result<(), StartError>>>,
+    threads: Mutex<Vec<JoinHandle<Result<(), StartError>>>>,
+    /// The HTTP server keeps only descriptors below this.
+    pub http_limit: u64,
 }
 
 impl Shards {
-    /// Returns once every shard has recovered and serves.
+    /// Returns once every shard has recovered. The listeners wait for [`Command::Accept`].
     pub fn start(
         settings: Settings,
         directory: DataDirectory,
         mut listeners: Vec<Service>,
+        gate: Gate,
     ) -> Result<Self, StartError> {
         let cores = settings.cores;
         let doorbells: Result<Arc<[_]>, _> = (0..cores).map(|_| Doorbell::new()).collect();
@@ -68,11 +99,13 @@ impl Shards {
             cpus: allowed_cpus(),
             doorbells: doorbells.clone(),
             clock: Clock::start(),
+            gate,
         });
         let (senders, receivers): (Vec<_>, Vec<_>) =
             (0..cores).map(|_| channel::bounded(COMMANDS_QUEUED)).unzip();
+        let control = Control { commands: senders.into(), doorbells, is_stopping: Arc::default() };
         let mut shards =
-            Self { control: Control { commands: senders.into(), doorbells }, threads: Vec::new() };
+            Self { control, threads: Mutex::default(), http_limit: shared.allowance.http_limit };
 
         let (ready, readiness) = channel::bounded(cores);
         let ports = mesh::connect(cores, (ENVELOPES / cores).max(SMALLEST_RING));
@@ -87,7 +120,8 @@ impl Shards {
                 result.inspect_err(|_| control.stop())
             };
             let thread = thread::Builder::new().name(format!("tercet-{}", core.0)).spawn(run);
-            shards.threads.push(thread.map_err(StartError::kernel("start a thread"))?);
+            let threads = shards.threads.get_mut().unwrap_or_else(PoisonError::into_inner);
+            threads.push(thread.map_err(StartError::kernel("start a thread"))?);
         }
         drop(ready);
         if readiness.iter().count() < cores {
@@ -102,9 +136,9 @@ impl Shards {
     }
 
     /// Waits for every shard to stop, and returns the first failure.
-    pub fn join(&mut self) -> Result<(), StartError> {
-        let results =
-            self.threads.drain(..).map(|thread| thread.join().expect("a panic is caught"));
+    pub fn join(&self) -> Result<(), StartError> {
+        let mut threads = self.threads.lock().unwrap_or_else(PoisonError::into_inner);
+        let results = threads.drain(..).map(|thread| thread.join().expect("a panic is caught"));
         results.collect::<Vec<_>>().into_iter().collect()
     }
 }

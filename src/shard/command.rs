@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use hdrhistogram::Histogram;
 
-use super::Server;
+use super::{Revocations, Server, Socket};
+use crate::config::Limits;
 use crate::engine::forecast::{Forecast, Probe};
 use crate::engine::stream::{NewStream, Stream, StreamError};
 use crate::engine::{ConnectionId, Counters, Listing, QueueFigures, Reply, Request, Token};
@@ -25,7 +26,19 @@ pub enum Command {
     Ask(Request, Answer<Reply>),
     /// With the protocol of each destination that is a connection.
     Forecast(Probe, Answer<(Forecast, Vec<Option<Origin>>)>),
+    /// Has the listeners served from now on.
+    Accept(Answer<()>),
+    /// Serves a socket that no listener accepted.
+    Adopt(Box<Socket>),
+    Reload(Box<Reloaded>, Answer<()>),
     Stop,
+}
+
+/// What a reload changes in every shard.
+#[derive(Clone, Debug)]
+pub struct Reloaded {
+    pub limits: Limits,
+    pub revocations: Option<Revocations>,
 }
 
 impl Command {
@@ -87,6 +100,18 @@ impl Server {
                 });
                 let protocols = protocols.collect();
                 answer((forecast, protocols));
+            }
+            Command::Accept(done) => {
+                self.is_accepting = true;
+                done(());
+            }
+            Command::Adopt(socket) => self.accept(*socket),
+            Command::Reload(reloaded, done) => {
+                let Reloaded { limits, revocations } = *reloaded;
+                self.engine.set_limits(limits.clone());
+                self.connections.environment.limits = limits;
+                self.set_revocations(revocations);
+                done(());
             }
             Command::Stop => self.stop(),
         }

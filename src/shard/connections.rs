@@ -54,6 +54,8 @@ pub(super) struct Connection {
     pub outbox: Outbox,
     /// Bytes of the send in flight that the socket has yet to take.
     pub sending: Option<usize>,
+    /// Bytes that the layer keeps for the sends after it.
+    pub held: usize,
     /// Nothing more can be sent.
     pub is_broken: bool,
     /// How many of the things that it publishes to are behind, and what it has sent since one was.
@@ -76,7 +78,7 @@ impl Connection {
     }
 
     pub fn unsent(&self) -> usize {
-        self.outbox.len() + self.sending.unwrap_or(0)
+        self.outbox.len() + self.sending.unwrap_or(0) + self.held
     }
 
     /// Nothing more will come for the protocol, though the socket itself may still be open.
@@ -131,6 +133,7 @@ impl Connections {
             is_peer_done: false,
             outbox: Outbox::default(),
             sending: None,
+            held: 0,
             is_broken: false,
             holds: 0,
             read_ahead: 0,
@@ -192,6 +195,7 @@ impl Connections {
             environment: &self.environment,
             catalog,
             local: connection.socket.local,
+            advertised: connection.socket.advertised.as_deref(),
             peer: connection.socket.peer,
             unsent: connection.unsent(),
             last_heard: connection.last_heard,

@@ -33,9 +33,16 @@ impl Server {
     /// `bytes` need last only for this call.
     pub fn received(&mut self, id: ConnectionId, bytes: &[u8]) {
         self.system.counts.bytes_received += bytes.len() as u64;
+        self.take_wire(id, bytes);
+    }
+
+    #[inline]
+    pub(super) fn take_wire(&mut self, id: ConnectionId, bytes: &[u8]) {
         let now = self.connections.now.instant;
         let Some(connection) = self.connections.touch(id) else { return };
-        if connection.socket.layer.is_some() {
+        if connection.socket.opening.is_some() {
+            return self.received_while_opening(id, bytes);
+        } else if connection.socket.layer.is_some() {
             return self.received_through_layer(id, bytes);
         }
         connection.last_heard = now;
@@ -47,7 +54,7 @@ impl Server {
         let Some((connection, pool)) = self.connections.with_pool(id) else { return };
         let Some(layer) = &mut connection.socket.layer else { return };
         let mut plain = pool.take();
-        layer.unwrap(wire, &mut plain);
+        layer.unwrap(wire, &mut plain, pool);
         // A layer's own traffic does not count toward a protocol's keep-alive.
         if !plain.is_empty() {
             connection.last_heard = now;

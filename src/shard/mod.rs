@@ -8,6 +8,7 @@ mod command;
 mod connections;
 mod inbound;
 mod input;
+mod opening;
 mod output;
 mod server;
 mod socket;
@@ -17,11 +18,11 @@ mod transport;
 use std::collections::VecDeque;
 use std::time::Duration;
 
-pub use command::{Answer, Command, CoreStatus};
+pub use command::{Answer, Command, CoreStatus, Reloaded};
 pub use server::Server;
 pub use socket::{Handle, NetOp, Socket};
 pub use system::SystemNote;
-pub use transport::{Layer, Transport};
+pub use transport::{Layer, Revocations, TlsConfig, Transport, certified_name};
 
 use crate::config::{Limits, SyncMode};
 use crate::engine::Note;
@@ -37,7 +38,6 @@ pub struct Settings {
     pub sizes: Sizes,
     pub sync: SyncMode,
     pub sync_interval: Duration,
-    pub kafka_advertised: Option<(String, u16)>,
     /// How often the figures under `$SYS` are refreshed. Zero is never.
     pub sys_interval: Duration,
     /// Random, and secret from clients.

@@ -146,7 +146,9 @@ impl Server {
         if is_waiting && connection.can_take_frames(read_ahead) {
             self.runnable.push(id);
         }
-        let is_full = is_waiting && connection.inbound.len() >= UNHANDLED;
+        let is_in_line = connection.socket.opening.as_ref().is_some_and(|it| it.is_in_line);
+        let is_full = (is_waiting && connection.inbound.len() >= UNHANDLED)
+            || (is_in_line && connection.is_open());
         let wants_bytes = !connection.is_peer_done && !is_full && connection.departure.is_none();
         match connection.receiving {
             Receiving::No if wants_bytes => {
@@ -220,6 +222,7 @@ impl Connection {
     fn next_send(&mut self, pool: &mut Pool) -> Option<Outbox> {
         if let (Some(layer), None) = (&mut self.socket.layer, self.sending) {
             self.outbox = layer.wrap(std::mem::take(&mut self.outbox), pool);
+            self.held = layer.held();
         }
         if self.is_broken || self.outbox.is_empty() {
             std::mem::take(&mut self.outbox).recycle(pool);

@@ -7,6 +7,7 @@ use slab::Slab;
 use super::command::CONTROL;
 use super::connections::Connections;
 use super::input::TURN_BUDGET;
+use super::opening::Handshakes;
 use super::system::System;
 use super::{Answer, Envelope, NetOp, Phase, Settings, Socket};
 use crate::engine::{ConnectionId, Engine, Event, Note, Reply};
@@ -29,7 +30,10 @@ pub struct Server {
     pub(super) moves: Vec<(Core, Envelope)>,
     pub(super) asked: Slab<Answer<Reply>>,
     pub(super) system: System,
+    pub(super) handshakes: Handshakes,
     accepted: usize,
+    /// The listeners may be served.
+    pub is_accepting: bool,
     pub(super) is_stopping: bool,
 }
 
@@ -40,13 +44,8 @@ impl Server {
         settings: &Settings,
         now: Now,
     ) -> Result<Self, StorageError> {
-        let Settings { limits, sync, kafka_advertised, .. } = settings.clone();
-        let environment = Environment::new(
-            limits.clone(),
-            placement.clone(),
-            kafka_advertised,
-            store.manifest().run,
-        );
+        let Settings { limits, sync, .. } = settings.clone();
+        let environment = Environment::new(limits.clone(), placement.clone(), store.manifest().run);
         Ok(Self {
             system: System::new(placement.here(), settings.sys_interval, now.instant),
             engine: Engine::new(store, placement, (limits, sync), (describe, expiry), now)?,
@@ -58,7 +57,9 @@ impl Server {
             net: VecDeque::new(),
             moves: Vec::new(),
             asked: Slab::new(),
+            handshakes: Handshakes::default(),
             accepted: 0,
+            is_accepting: false,
             is_stopping: false,
         })
     }
@@ -78,13 +79,15 @@ impl Server {
         self.engine.begin_turn(now);
     }
 
-    /// Deals a new socket to the next core. An MQTT one stays until CONNECT says where it belongs.
-    pub fn accept(&mut self, socket: Socket) {
+    /// Deals a new socket to the next core. An MQTT one stays until CONNECT says where it belongs,
+    /// unless it has a handshake for the cores to share.
+    pub fn accept(&mut self, mut socket: Socket) {
         self.system.counts.sockets += 1;
         let placement = &self.connections.environment.placement;
+        let is_tls = socket.tls().is_some();
         let core = match socket.protocol {
-            Origin::Mqtt => placement.here(),
-            Origin::Kafka | Origin::Amqp => {
+            Origin::Mqtt if !is_tls => placement.here(),
+            _ => {
                 self.accepted += 1;
                 Core((self.accepted % placement.cores()) as u8)
             }
@@ -99,6 +102,9 @@ impl Server {
     pub(super) fn adopt(&mut self, socket: Socket, unread: &[u8]) {
         if !self.is_stopping {
             let id = self.connections.insert(socket);
+            if let Some(connection) = self.connections.get(id) {
+                self.handshakes.doubt(id, &mut connection.socket);
+            }
             self.handle_bytes(id, unread);
         }
     }
@@ -185,6 +191,7 @@ impl Server {
             self.dispatch_events();
         }
         self.run_waiting_connections();
+        self.run_handshakes();
         self.report_figures();
         self.engine.run_due(&mut self.connections);
         self.flush_connections();
@@ -202,8 +209,10 @@ impl Server {
     }
 
     pub(super) fn deadline(&self) -> Option<Instant> {
-        let at_once =
-            (!self.runnable.is_empty() || !self.unreceiving.is_empty()).then_some(Instant(0));
+        let at_once = (!self.runnable.is_empty()
+            || !self.unreceiving.is_empty()
+            || self.handshakes.are_waiting())
+        .then_some(Instant(0));
         let figures = self.system.deadline().filter(|_| self.engine.is_serving());
         at_once.or_else(|| {
             earliest(earliest(self.connections.deadline(), figures), self.engine.deadline())

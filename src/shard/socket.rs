@@ -1,16 +1,25 @@
 //! Sockets as a shard sees them, and what it asks a driver to do with them.
 
 use std::fmt::Debug;
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
+use std::sync::Arc;
 
-use super::Layer;
+use super::opening::Opening;
+use super::transport::Tls;
+use super::{Layer, Transport};
 use crate::buffer::Outbox;
+use crate::config::Advertised;
 use crate::engine::ConnectionId;
 use crate::message::Origin;
 
 /// The driver's socket. Dropping it closes it.
 pub trait Handle: Debug + Send {
     fn number(&self) -> i32;
+
+    /// Counts it, once, among those of its peer, or else says why that peer may have no more.
+    fn count_for(&mut self, _peer: IpAddr) -> Result<(), &'static str> {
+        Ok(())
+    }
 }
 
 #[derive(Debug)]
@@ -19,8 +28,42 @@ pub struct Socket {
     /// The protocol of the listener that accepted it.
     pub protocol: Origin,
     pub layer: Option<Box<dyn Layer>>,
+    /// Until any PROXY header and TLS handshake are over. The fields below are final by then, which
+    /// is before the first frame.
+    pub(super) opening: Option<Box<Opening>>,
+    /// The client's connection, as any PROXY header gives it.
     pub local: SocketAddr,
     pub peer: SocketAddr,
+    /// The name in the client's verified certificate.
+    pub certified: Option<Arc<str>>,
+    pub advertised: Option<Arc<Advertised>>,
+    /// The program that embeds the broker is its client, and no listener accepted it.
+    pub is_in_process: bool,
+}
+
+impl Socket {
+    pub fn new(
+        handle: Box<dyn Handle>,
+        protocol: Origin,
+        transport: &Transport,
+        [local, peer]: [SocketAddr; 2],
+    ) -> Self {
+        Self {
+            handle,
+            protocol,
+            layer: transport.layer(),
+            opening: Opening::of(transport, protocol),
+            local,
+            peer,
+            certified: None,
+            advertised: transport.advertised.clone(),
+            is_in_process: false,
+        }
+    }
+
+    pub(super) fn tls(&mut self) -> Option<&mut Tls> {
+        self.layer.as_mut()?.tls()
+    }
 }
 
 /// A socket has at most one receive and one send in flight. Its [`Layer`], if it has one, stands

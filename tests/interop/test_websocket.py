@@ -59,10 +59,10 @@ def handshake_status(broker, origin):
 
 
 def test_a_foreign_origin_needs_the_flag_that_the_log_names(binary, tmp_path, capfd):
-    flags = ["--mqtt-ws-origin=https://a.example", "--mqtt-ws-origin=b.example"]
+    flags = ["--mqtt-ws-origins=https://a.example", "--mqtt-ws-origins=b.example"]
     with closing(Broker(binary, tmp_path / "data", flags=flags)) as broker:
         for origin in ("http://localhost:3000", "https://a.example", "http://b.example:81"):
             assert handshake_status(broker, origin) == 101
         assert handshake_status(broker, "https://c.example") == 403
         broker.stop()
-    assert '"https://c.example" is not allowed; --mqtt-ws-origin' in capfd.readouterr().err
+    assert '"https://c.example" is not allowed; --mqtt-ws-origins' in capfd.readouterr().err

@@ -46,8 +46,8 @@ impl Server {
         let mut config = Config::default();
         config.data_dir = directory.path().into();
         config.cores = NonZeroUsize::new(2);
-        config.kafka = Some("127.0.0.1:0".parse().unwrap());
-        (config.mqtt, config.amqp, config.http) = (None, None, None);
+        config.kafka = vec!["0".parse().unwrap()];
+        (config.mqtt, config.amqp, config.http) = (vec![], vec![], vec![]);
         change(&mut config);
         Self { broker: Some(Broker::start(config.clone()).unwrap()), config, _directory: directory }
     }

@@ -16,7 +16,7 @@ fn the_advertised_address_is_the_one_reached_unless_it_is_set() {
     };
     let server = Server::start();
     assert_eq!(advertised(&server), server.address().to_string());
-    let server = Server::with(|config| config.kafka_advertised = Some(("mq.example".into(), 19)));
+    let server = Server::with(|config| config.kafka_advertised = "mq.example:19".parse().ok());
     assert_eq!(advertised(&server), "mq.example:19");
 }
 

@@ -88,7 +88,7 @@ fn a_page_from_another_origin_is_refused_unless_it_is_listed() {
         let mut client = ask(world, listed, request);
         client.send(world, Packet::Connect(connect_on(world, 0)));
         client.send(world, publish(b"unwanted"));
-        assert!(client.expect_refusal(world, 403).contains("--mqtt-ws-origin"));
+        assert!(client.expect_refusal(world, 403).contains("--mqtt-ws-origins"));
     }
     watcher.expect_nothing(world);
 

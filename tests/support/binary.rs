@@ -5,7 +5,7 @@ use std::io::{BufRead, BufReader, Read};
 use std::net::SocketAddr;
 use std::path::Path;
 use std::process::{Child, Command, Stdio};
-use std::sync::mpsc::{self, RecvTimeoutError};
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::thread;
 use std::time::Duration;
 
@@ -31,6 +31,7 @@ pub fn serve(directory: &Path, options: &[(&str, &str)]) -> Command {
 /// A broker that is killed if its test fails.
 pub struct Process {
     child: Child,
+    log: Receiver<String>,
     pub addresses: BTreeMap<String, SocketAddr>,
 }
 
@@ -38,10 +39,9 @@ impl Process {
     /// Waits until the broker is ready. If it ends instead, returns its status and its log.
     pub fn start(mut command: Command) -> Result<Self, (Option<i32>, String)> {
         let mut child = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
-        let lines = BufReader::new(child.stdout.take().unwrap()).lines();
-        let mut process = Self { child, addresses: BTreeMap::new() };
-        let (sender, received) = mpsc::channel();
-        thread::spawn(move || lines.map_while(Result::ok).try_for_each(|line| sender.send(line)));
+        let received = lines_of(child.stdout.take().unwrap());
+        let log = lines_of(child.stderr.take().unwrap());
+        let mut process = Self { child, log, addresses: BTreeMap::new() };
         loop {
             let line = match received.recv_timeout(PATIENCE) {
                 Ok(line) => line,
@@ -70,17 +70,40 @@ impl Process {
         if output.status.success() { Ok(out) } else { Err(error) }
     }
 
-    /// Returns the status and the log.
+    /// Sends SIGHUP, and returns the log up to the line that says how that went.
+    pub fn reload(&self) -> String {
+        kill_process(Pid::from_child(&self.child), Signal::HUP).unwrap();
+        self.log_until(|line| line.contains("is reloaded") || line.contains("reload failed"))
+    }
+
+    /// The lines that no call has returned yet, up to the first that `is_last`.
+    pub fn log_until(&self, is_last: impl Fn(&str) -> bool) -> String {
+        let mut log = String::new();
+        loop {
+            let line = self.log.recv_timeout(PATIENCE).unwrap_or_else(|_| panic!("only:\n{log}"));
+            log = log + &line + "\n";
+            if is_last(&line) {
+                return log;
+            }
+        }
+    }
+
+    /// Returns the status and the rest of the log.
     pub fn end(mut self, signal: Signal) -> (Option<i32>, String) {
         kill_process(Pid::from_child(&self.child), signal).unwrap();
         self.wait()
     }
 
     fn wait(&mut self) -> (Option<i32>, String) {
-        let mut log = String::new();
-        self.child.stderr.take().unwrap().read_to_string(&mut log).unwrap();
+        let log = self.log.iter().map(|line| line + "\n").collect();
         (self.child.wait().unwrap().code(), log)
     }
+}
+
+fn lines_of(output: impl Read + Send + 'static) -> Receiver<String> {
+    let ((sender, received), lines) = (mpsc::channel(), BufReader::new(output).lines());
+    thread::spawn(move || lines.map_while(Result::ok).try_for_each(|line| sender.send(line)));
+    received
 }
 
 impl Drop for Process {

@@ -77,8 +77,8 @@ pub fn copy_of(root: impl AsRef<Path>) -> TempDir {
 pub fn open(directory: &Path, cores: usize) -> Result<(Broker, TcpStream), tercet::Error> {
     let mut config = Config::default();
     (config.data_dir, config.cores) = (directory.into(), NonZeroUsize::new(cores));
-    config.kafka = Some("127.0.0.1:0".parse().unwrap());
-    (config.mqtt, config.amqp, config.http) = (None, None, None);
+    config.kafka = vec!["0".parse().unwrap()];
+    (config.mqtt, config.amqp, config.http) = (vec![], vec![], vec![]);
     let broker = Broker::start(config)?;
     let client = kafka::connect(broker.addresses().kafka.unwrap());
     Ok((broker, client))

@@ -31,7 +31,7 @@ pub enum Refusal {
     Key,
     #[error("Sec-WebSocket-Protocol must offer {}", .0.join(" or "))]
     Subprotocol(&'static [&'static str]),
-    #[error("the origin {0:?} is not allowed; --mqtt-ws-origin can allow it")]
+    #[error("the origin {0:?} is not allowed; --mqtt-ws-origins can allow it")]
     Origin(String),
 }
 

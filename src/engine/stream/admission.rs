@@ -21,6 +21,12 @@ impl Engine {
         let stream =
             self.catalog.by_id(id.stream).filter(|stream| stream.partition(id.index).is_some());
         match (request, stream) {
+            (PartitionRequest::Produce { batch, .. }, Some(stream))
+                if batch.len() > self.limits.message =>
+            {
+                let limit = self.limits.message.min(stream.settings.max_message);
+                Err(Some(Reply::Produced(Err(StreamError::TooLarge { limit }))))
+            }
             (PartitionRequest::Produce { batch, qos }, Some(stream)) => {
                 let Streams { scratch, inflated, .. } = &mut self.streams;
                 let limit = self.limits.inflated_batch.saturating_sub(*inflated);

@@ -19,8 +19,9 @@ pub const NO_LEADER_EPOCH: i32 = -1;
 
 /// The host and port that clients are told to connect to.
 pub fn advertised(cx: &Context<'_>) -> (StrBytes, i32) {
-    let reached = || (cx.local.ip().to_canonical().to_string(), cx.local.port());
-    let (host, port) = cx.environment.kafka_advertised.clone().unwrap_or_else(reached);
+    let reached = || cx.local.ip().to_canonical().to_string();
+    let host = cx.advertised.map_or_else(reached, |given| given.host.clone());
+    let port = cx.advertised.and_then(|given| given.port).unwrap_or(cx.local.port());
     (StrBytes::from_string(host), port.into())
 }
 

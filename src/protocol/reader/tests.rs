@@ -37,9 +37,10 @@ fn with_context(test: impl FnOnce(&mut Readers<()>, &mut Context<'_>)) {
     let (mut outbox, mut pool) = (Outbox::default(), Pool::default());
     let mut cx = Context {
         now: Now::default(),
-        environment: &Environment::new(Limits::default(), Placement::even(Core(0), 1), None, 1),
+        environment: &Environment::new(Limits::default(), Placement::even(Core(0), 1), 1),
         catalog: &Catalog::default(),
         local: (Ipv4Addr::LOCALHOST, 1).into(),
+        advertised: None,
         peer: (Ipv4Addr::LOCALHOST, 2).into(),
         out: outbox.writer(&mut pool),
         unsent: 0,

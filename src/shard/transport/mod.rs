@@ -3,41 +3,55 @@
 //! A layer does no I/O and knows no protocol. It belongs to its socket, and moves with it from core
 //! to core. A plain socket has none, and pays one branch for each receive and each send.
 
+mod certificate;
+mod tls;
 mod websocket;
 
 use std::fmt::Debug;
 use std::sync::Arc;
 
+pub use self::certificate::{Revocations, certified_name};
+pub use self::tls::{Tls, TlsConfig};
 use self::websocket::WebSocket;
 use crate::buffer::{Outbox, Pool};
-use crate::config::WebOrigin;
+use crate::config::{Advertised, WebOrigin};
 use crate::protocol::Cause;
 
-/// How a listener's sockets carry their protocol.
-#[derive(Clone, Debug)]
-pub enum Transport {
-    Plain,
+/// How a listener's sockets carry their protocol, from the wire up. The default is plain TCP.
+#[derive(Clone, Debug, Default)]
+pub struct Transport {
+    /// Each begins with a PROXY header.
+    pub is_proxied: bool,
+    pub tls: Option<Arc<TlsConfig>>,
     /// With the pages that may use it, besides those on loopback.
-    WebSocket(Arc<[WebOrigin]>),
+    pub websocket: Option<Arc<[WebOrigin]>>,
+    /// What Kafka clients are told to connect to, if not what they reached.
+    pub advertised: Option<Arc<Advertised>>,
 }
 
 impl Transport {
     /// For a socket that has just been accepted.
-    pub fn layer(&self) -> Option<Box<dyn Layer>> {
-        match self {
-            Self::Plain => None,
-            Self::WebSocket(origins) => Some(Box::new(WebSocket::new(origins.clone()))),
+    pub(super) fn layer(&self) -> Option<Box<dyn Layer>> {
+        let upper = self.websocket.clone().map(|origins| Box::new(WebSocket::new(origins)) as _);
+        match &self.tls {
+            Some(config) => Some(Box::new(Tls::new(config, upper))),
+            None => upper,
         }
     }
 }
 
 pub trait Layer: Debug + Send {
     /// Takes all of `wire`, and appends what it carries for the protocol to `plain`.
-    fn unwrap(&mut self, wire: &[u8], plain: &mut Vec<u8>);
+    fn unwrap(&mut self, wire: &[u8], plain: &mut Vec<u8>, pool: &mut Pool);
 
     /// The next send: what the protocol wrote, which may be nothing, and the layer's own answers.
     /// Called in each turn that touches the connection, unless a send is in flight.
     fn wrap(&mut self, plain: Outbox, pool: &mut Pool) -> Outbox;
+
+    /// Bytes that `wrap` has taken and left for later sends. It gives a send whenever there are any.
+    fn held(&self) -> usize {
+        0
+    }
 
     /// Nothing more will be unwrapped. The shard closes once it has handled what was.
     fn has_ended(&self) -> bool;
@@ -47,4 +61,8 @@ pub trait Layer: Debug + Send {
 
     /// The protocol has written its last bytes, and the next `wrap` says goodbye after them.
     fn close(&mut self, cause: Cause);
+
+    fn tls(&mut self) -> Option<&mut Tls> {
+        None
+    }
 }

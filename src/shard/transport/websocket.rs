@@ -92,7 +92,7 @@ impl WebSocket {
 }
 
 impl Layer for WebSocket {
-    fn unwrap(&mut self, mut wire: &[u8], plain: &mut Vec<u8>) {
+    fn unwrap(&mut self, mut wire: &[u8], plain: &mut Vec<u8>, _: &mut Pool) {
         if let Err(refusal) = self.open(&mut wire) {
             self.refuse(&refusal);
         } else if let Err(error) = self.read(wire, plain) {

@@ -62,7 +62,10 @@ impl WebSocket {
     /// A socket on which nothing has been sent, to a listener that allows `origins`.
     pub fn open(world: &mut World, origins: &[&str]) -> Self {
         let origins = origins.iter().map(|origin| origin.parse().unwrap()).collect();
-        let wire = world.network.connect_over(Origin::Mqtt, Transport::WebSocket(origins));
+        let wire = world.network.connect_over(
+            Origin::Mqtt,
+            Transport { websocket: Some(origins), ..Transport::default() },
+        );
         Self { wire, input: Vec::new(), stream: Vec::new(), controls: Vec::new() }
     }
 

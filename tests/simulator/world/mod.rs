@@ -33,7 +33,6 @@ pub fn settings(cores: usize) -> Settings {
         sizes: Sizes::default(),
         sync: SyncMode::Always,
         sync_interval: Duration::from_millis(100),
-        kafka_advertised: None,
         sys_interval: Duration::from_secs(10),
         seed: 0,
     }

@@ -86,7 +86,7 @@ impl Network {
     }
 
     pub fn connect(&mut self, protocol: Origin) -> Wire {
-        self.connect_over(protocol, Transport::Plain)
+        self.connect_over(protocol, Transport::default())
     }
 
     pub fn connect_over(&mut self, protocol: Origin, transport: Transport) -> Wire {
@@ -178,7 +178,7 @@ impl Network {
                 let handle = Box::new(BrokerEnd(*wire, pipe.is_broker_done.clone()));
                 let (local, peer) =
                     (([127, 0, 0, 1], 9092).into(), ([127, 0, 0, 1], wire.0 as u16).into());
-                server.accept(Socket { handle, protocol, layer: transport.layer(), local, peer });
+                server.accept(Socket::new(handle, protocol, &transport, [local, peer]));
             }
             if pipe.can_receive(core) {
                 let Receive { connection, is_continuous, is_cancelled, .. } =

@@ -31,6 +31,11 @@ impl Stored for StoredQueue {
 }
 
 impl Engine {
+    /// What any broker would find wrong with such a queue, whatever it holds.
+    pub fn check_queue(name: &str, spec: &QueueSpec) -> Result<(), QueueError> {
+        spec.check(name)
+    }
+
     pub(in crate::engine::queue) fn restore_named(&mut self) -> Result<(), StorageError> {
         let mut stored = self.store.table().all::<StoredQueue>()?;
         stored.sort_unstable_by_key(|(id, _)| *id);

@@ -54,7 +54,7 @@ impl Peer {
     fn new() -> Self {
         Self {
             connection: Connection::new(),
-            environment: Environment::new(Limits::default(), Placement::even(Core(0), 1), None, 1),
+            environment: Environment::new(Limits::default(), Placement::even(Core(0), 1), 1),
             catalog: Catalog::default(),
             now: Now::default(),
             last_heard: Instant::default(),
@@ -97,6 +97,7 @@ impl Peer {
             environment: &self.environment,
             catalog: &self.catalog,
             local: ([127, 0, 0, 1], 5672).into(),
+            advertised: None,
             peer: ([127, 0, 0, 1], 50_000).into(),
             out: self.outbox.writer(&mut pool),
             unsent: 0,

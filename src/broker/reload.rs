@@ -1,0 +1,53 @@
+//! Gives a running broker a new configuration. All of it is checked before any of it is used.
+
+use super::certificates::Certificates;
+use super::{Broker, Error, Fault, declared, listeners};
+use crate::config::Config;
+use crate::mesh::Core;
+use crate::runtime::{Gate, LiveTransport};
+use crate::shard::{Command, Reloaded};
+
+/// What a reload replaces.
+pub(super) struct Live {
+    pub config: Config,
+    /// Counts the reloads.
+    pub edition: u32,
+    pub gate: Gate,
+    /// In the order of the listeners' plan.
+    pub transports: Vec<LiveTransport>,
+}
+
+impl Broker {
+    /// Takes up `config` without dropping a connection, and reads the TLS files again.
+    ///
+    /// Settings that only a restart can change keep their values. Those that differ are logged and
+    /// returned. If `config` is not valid, nothing changes. Declared streams and queues come last, and
+    /// one that a full disk or a limit refuses is an error that leaves the rest in force.
+    pub fn reload(&self, mut config: Config) -> Result<Vec<&'static str>, Error> {
+        let mut live = self.live.lock().unwrap_or_else(std::sync::PoisonError::into_inner);
+        // As the next start would, so that the file which passes now does not fail then.
+        Self::check(&config)?;
+        let needs_restart = config.keep_fixed_settings(&live.config);
+        let certificates = Certificates::read(&config, live.edition + 1)?;
+        let planned = listeners::plan(&config, &certificates)?;
+
+        live.edition += 1;
+        for (transport, planned) in live.transports.iter().zip(planned) {
+            transport.set(planned.transport);
+        }
+        live.gate.set_limits(config.max_connections, config.max_connections_per_address);
+        let control = self.shards.control();
+        let reloaded = Reloaded { limits: config.limits(), revocations: certificates.revocations };
+        for core in Core::all(control.cores()) {
+            let reload = |done| Command::Reload(Box::new(reloaded.clone()), done);
+            control.ask(core, reload).ok_or(Fault::Stopped)?;
+        }
+        live.config = config;
+        if !needs_restart.is_empty() {
+            tracing::warn!("only a restart changes {}", needs_restart.join(", "));
+        }
+        declared::apply(&live.config, control)?;
+        tracing::info!("the configuration is reloaded");
+        Ok(needs_restart)
+    }
+}

@@ -1,0 +1,131 @@
+//! Every setting, once. An entry here is a field of [`Config`], a key of the file, a `TERCET_*`
+//! variable and a flag, and its comment is the flag's help. `docs/configuration.md` must list it.
+
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use super::declared::{DeclaredQueue, DeclaredStream};
+use super::form::{CENTURY, Count, File, Form, List, Or, Parsed, SECOND, Size, Time};
+use super::listener::Url;
+use super::table::{Setting, Table, Takes, settings};
+use super::{
+    Advertised, ClientCertificates, Limits, Listener, SyncMode, TlsVersion, WebOrigin, WhenFull,
+};
+
+const MANY: Count = Count(1, u32::MAX as u64);
+const MEMORY: Size = Size(1 << 10, 1 << 50);
+
+settings! {
+    settings {
+        /// Where streams, queues, sessions and retained messages are stored.
+        pub data_dir: PathBuf = "./tercet-data", File("DIR"), Restart;
+        /// How many shards run. Left to itself, that is one for each CPU allowed.
+        pub cores: Option<NonZeroUsize> = "auto", Or(MANY, "auto"), Restart;
+
+        /// Where to listen for MQTT: `HOST:PORT`, `tls://HOST:PORT` or `off`. Port 0 picks one.
+        pub mqtt: Vec<Listener> = "127.0.0.1:1883", List(Url(["mqtt", "mqtts"]), "off"), Restart;
+        /// Where to listen for MQTT over WebSocket.
+        pub mqtt_ws: Vec<Listener> = "off", List(Url(["ws", "wss"]), "off"), Restart;
+        /// Where to listen for Kafka.
+        pub kafka: Vec<Listener> = "127.0.0.1:9092", List(Url(["plaintext", "ssl"]), "off"), Restart;
+        /// Where to listen for AMQP 1.0.
+        pub amqp: Vec<Listener> = "127.0.0.1:5672", List(Url(["amqp", "amqps"]), "off"), Restart;
+        /// Where to serve the HTTP API.
+        pub http: Vec<Listener> = "127.0.0.1:8383", List(Url(["http", "https"]), "off"), Restart;
+        /// Web pages that may use MQTT over WebSocket, besides those on loopback: origins, hosts or `*`.
+        pub mqtt_ws_origins: Vec<WebOrigin> = "none", List(Parsed("ORIGIN"), "none"), Reload;
+        /// The address that Kafka clients are told to use, if not the one that they reached.
+        pub kafka_advertised: Option<Advertised> = "auto", Or(Parsed("HOST[:PORT]"), "auto"), Reload;
+
+        /// A PEM file with the broker's certificate, and then any intermediates.
+        pub tls_certificate: Option<PathBuf> = "none", Or(File("FILE"), "none"), Reload;
+        /// A PEM file with that certificate's key, if its own file does not hold it.
+        pub tls_key: Option<PathBuf> = "none", Or(File("FILE"), "none"), Reload;
+        /// A PEM file of the authorities that sign clients' certificates.
+        pub tls_client_ca: Option<PathBuf> = "none", Or(File("FILE"), "none"), Reload;
+        /// Whether clients show a certificate: `required`, `optional` or `off`. Left to itself, it
+        /// is required if there are authorities.
+        pub tls_client_certificates: Option<ClientCertificates> = "auto", Or(Parsed("WHEN"), "auto"), Reload;
+        /// Files of those authorities' revocation lists, in PEM or DER.
+        pub tls_crl: Vec<PathBuf> = "none", List(File("FILE"), "none"), Reload;
+        /// The oldest version of TLS that is served: 1.2 or 1.3.
+        pub tls_min_version: TlsVersion = "1.2", Parsed("VERSION"), Reload;
+
+        /// `always` syncs before it acknowledges; `interval` acknowledges first, so a crash can
+        /// lose messages.
+        pub sync: SyncMode = "always", Parsed("MODE"), Restart;
+        /// The longest that a message waits for its sync to begin under `interval`.
+        pub sync_interval: Duration = "100ms", Time(0, CENTURY), Restart;
+        /// How often the figures under `$SYS/broker/` are refreshed. 0 turns them off.
+        pub sys_interval: Duration = "10s", Time(0, CENTURY), Restart;
+
+        /// The longest keep-alive. MQTT 5 clients are held to it, and older ones past it are refused.
+        pub mqtt_max_keep_alive: Option<Duration> = "none", Or(Time(SECOND, 65_535 * SECOND), "none"), Reload;
+        /// The longest that a session lasts without a connection, whatever its client asks for.
+        pub mqtt_max_session_expiry: Option<Duration> = "none", Or(Time(0, CENTURY), "none"), Restart;
+        /// What one stored session, or one shared subscription, may hold.
+        pub backlog_size: usize = "64MiB", Size(1, 1 << 50), Restart;
+        /// What happens past that: `drop-oldest`, `drop-newest`, or `refuse` the publisher.
+        pub backlog_full: WhenFull = "drop-oldest", Parsed("POLICY"), Restart;
+
+        /// The most MQTT, Kafka and AMQP connections together.
+        pub max_connections: Option<usize> = "none", Or(MANY, "none"), Reload;
+        /// The most of them from one IPv4 address, or one IPv6 /64.
+        pub max_connections_per_address: Option<usize> = "none", Or(MANY, "none"), Reload;
+        /// How long a new connection has for its handshakes, and to say who it is.
+        pub connect_timeout: Duration = "10s", Time(100, 3600 * SECOND), Reload;
+        /// The largest message with its headers, and the largest Kafka batch.
+        pub max_message_size: usize = "16MiB", Size(1 << 10, 64 << 20), Restart;
+        /// The memory that retained messages may take.
+        pub max_retained_size: usize = "1GiB", MEMORY, Restart;
+        /// The most subscriptions of one client.
+        pub max_subscriptions: usize = "10000", Count(1, 1_000_000), Restart;
+        /// The most stored sessions.
+        pub max_sessions: usize = "10000000", MANY, Reload;
+        /// The most queues.
+        pub max_queues: usize = "100000", MANY, Reload;
+        /// The most partitions of all streams together.
+        pub max_partitions: u32 = "100000", Count(1, 1_000_000), Reload;
+        /// The most consumer groups.
+        pub max_groups: usize = "100000", MANY, Reload;
+        /// How long a consumer group keeps an offset that it no longer uses.
+        pub offset_retention: Duration = "7d", Time(SECOND, CENTURY), Restart;
+        /// How long a subscriber that is behind may hold up its publishers, before its QoS 0
+        /// messages are dropped.
+        pub subscriber_stall: Duration = "1s", Time(1, 3600 * SECOND), Reload;
+    }
+    tables {
+        /// Created at a start or a reload, or brought into line where that removes no record.
+        pub(crate) streams: DeclaredStream;
+        /// Created at a start or a reload, unless they exist.
+        pub(crate) queues: DeclaredQueue;
+    }
+}
+
+impl Config {
+    pub(crate) fn limits(&self) -> Limits {
+        let seconds = |time: Duration| u32::try_from(time.as_secs()).unwrap_or(u32::MAX);
+        let keep_alive = |time| u16::try_from(seconds(time)).unwrap_or(u16::MAX).try_into().ok();
+        let usual = Limits::default();
+        Limits {
+            message: self.max_message_size,
+            backlog: usual.backlog.max(self.max_message_size.saturating_mul(4)),
+            greeting_time: self.connect_timeout,
+            subscriptions: self.max_subscriptions,
+            filter_levels: usual.filter_levels.max(self.max_subscriptions.saturating_mul(16)),
+            mqtt_keep_alive: self.mqtt_max_keep_alive.and_then(keep_alive),
+            retained: self.max_retained_size,
+            partitions: self.max_partitions,
+            subscriber_stall: self.subscriber_stall,
+            queue: self.backlog_size,
+            when_full: self.backlog_full,
+            queues: self.max_queues,
+            sessions: self.max_sessions,
+            session_life: self.mqtt_max_session_expiry.map(seconds),
+            groups: self.max_groups,
+            offset_retention: self.offset_retention,
+            ..usual
+        }
+    }
+}

@@ -1,0 +1,103 @@
+//! Counts a broker's connections, in all and by address, and holds how each listener serves them.
+//!
+//! A socket may close on any core, so the counts are behind a lock. Only an accept and a close take it.
+
+use std::collections::HashMap;
+use std::collections::hash_map::Entry;
+use std::net::{IpAddr, Ipv6Addr, TcpStream};
+use std::os::fd::AsRawFd;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use crate::shard::{Handle, Transport};
+
+/// A listener's [`Transport`], which a reload replaces for the sockets that come after it.
+#[derive(Clone, Debug)]
+pub struct LiveTransport(Arc<Mutex<Transport>>);
+
+impl LiveTransport {
+    pub fn new(transport: Transport) -> Self {
+        Self(Arc::new(Mutex::new(transport)))
+    }
+
+    pub fn get(&self) -> Transport {
+        lock(&self.0).clone()
+    }
+
+    pub fn set(&self, transport: Transport) {
+        *lock(&self.0) = transport;
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Gate(Arc<Mutex<Counts>>);
+
+#[derive(Debug, Default)]
+struct Counts {
+    all: usize,
+    by_address: HashMap<Ipv6Addr, usize>,
+    most: Option<usize>,
+    most_for_one: Option<usize>,
+}
+
+impl Gate {
+    /// Those that are already past a new limit stay.
+    pub fn set_limits(&self, most: Option<usize>, most_for_one: Option<usize>) {
+        let mut counts = lock(&self.0);
+        (counts.most, counts.most_for_one) = (most, most_for_one);
+    }
+
+    pub(super) fn admit(&self, stream: TcpStream) -> Result<Admitted, &'static str> {
+        let mut counts = lock(&self.0);
+        if counts.most.is_some_and(|most| counts.all >= most) {
+            return Err("there are as many as max_connections allows");
+        }
+        counts.all += 1;
+        Ok(Admitted { stream, gate: self.clone(), address: None })
+    }
+}
+
+/// A socket that is counted until it is dropped.
+#[derive(Debug)]
+pub(super) struct Admitted {
+    stream: TcpStream,
+    gate: Gate,
+    address: Option<Ipv6Addr>,
+}
+
+impl Handle for Admitted {
+    fn number(&self) -> i32 {
+        self.stream.as_raw_fd()
+    }
+
+    fn count_for(&mut self, peer: IpAddr) -> Result<(), &'static str> {
+        // One host can take any address of its /64.
+        let address = match peer.to_canonical() {
+            IpAddr::V4(address) => address.to_ipv6_mapped(),
+            IpAddr::V6(address) => Ipv6Addr::from_bits(address.to_bits() >> 64 << 64),
+        };
+        let mut counts = lock(&self.gate.0);
+        let present = counts.by_address.get(&address).copied().unwrap_or(0);
+        if counts.most_for_one.is_some_and(|most| present >= most) {
+            return Err("its address has as many as max_connections_per_address allows");
+        }
+        counts.by_address.insert(address, present + 1);
+        self.address = Some(address);
+        Ok(())
+    }
+}
+
+impl Drop for Admitted {
+    fn drop(&mut self) {
+        let mut counts = lock(&self.gate.0);
+        counts.all -= 1;
+        match self.address.map(|address| counts.by_address.entry(address)) {
+            Some(Entry::Occupied(count)) if *count.get() == 1 => drop(count.remove()),
+            Some(Entry::Occupied(mut count)) => *count.get_mut() -= 1,
+            _ => {}
+        }
+    }
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
