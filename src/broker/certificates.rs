@@ -73,14 +73,13 @@ impl Certificates {
             .with_protocol_versions(&versions)
             .map_err(failed)?
             .with_client_cert_verifier(verifier)
-            .with_cert_resolver(Arc::new(SingleCertAndKey::from(own)));
+            .with_cert_resolver(Arc::new(SingleCertAndKey::from(own.clone())));
         // A ticket skips the check of a certificate, so it is good only for this listener and these
         // lists. The client keeps it, and the cores share no cache.
         server.ticketer = aws_lc_rs::Ticketer::new().map_err(failed)?;
         server.session_storage = Arc::new(NoServerSessionStorage {});
         server.send_tls13_tickets = 1;
-        let (edition, revocations) = (self.edition, self.revocations.clone());
-        Ok(TlsConfig { server: Arc::new(server), edition, revocations })
+        Ok(TlsConfig::new(server, &own.cert[0], self.edition, self.revocations.clone()))
     }
 }
 

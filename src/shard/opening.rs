@@ -5,11 +5,12 @@
 
 use std::collections::VecDeque;
 use std::fmt;
+use std::net::IpAddr;
 use std::sync::Arc;
 
 use rustls::server::Acceptor;
 
-use super::transport::{Revocations, certified_name};
+use super::transport::{Revocations, TlsConfig, certified_name};
 use super::{Server, Socket, Transport};
 use crate::codec::proxy::{self, Header};
 use crate::config::Advertised;
@@ -27,29 +28,34 @@ pub(super) struct Opening {
     pub is_in_line: bool,
     has_begun: bool,
     /// Reads the name that a Kafka client asks for, to tell it that same name to come back to.
-    hello: Option<Box<Acceptor>>,
+    hello: Option<Box<(Acceptor, Arc<TlsConfig>)>>,
 }
 
 impl Opening {
     pub fn of(transport: &Transport, protocol: Origin) -> Option<Box<Self>> {
         let is_tls = transport.tls.is_some();
-        let wants_name = is_tls && protocol == Origin::Kafka && transport.advertised.is_none();
+        let wants_name = protocol == Origin::Kafka && transport.advertised.is_none();
         (transport.is_proxied || is_tls).then(|| {
             Box::new(Self {
                 awaits_header: transport.is_proxied,
                 wire: Vec::new(),
                 is_in_line: false,
                 has_begun: false,
-                hello: wants_name.then(Box::default),
+                hello: transport
+                    .tls
+                    .clone()
+                    .filter(|_| wants_name)
+                    .map(|tls| Box::new((Acceptor::default(), tls))),
             })
         })
     }
 
-    fn read_name(&mut self, mut wire: &[u8]) -> Option<Advertised> {
+    fn read_name(&mut self, mut wire: &[u8], reached: IpAddr) -> Option<Advertised> {
         let mut hello = self.hello.take()?;
-        while !wire.is_empty() && hello.read_tls(&mut wire).ok()? > 0 {
-            if let Some(accepted) = hello.accept().ok()? {
-                return accepted.client_hello().server_name()?.parse().ok();
+        while !wire.is_empty() && hello.0.read_tls(&mut wire).ok()? > 0 {
+            if let Some(accepted) = hello.0.accept().ok()? {
+                let said = accepted.client_hello();
+                return said.server_name().or(hello.1.names.name_for(reached))?.parse().ok();
             }
         }
         self.hello = Some(hello);
@@ -165,7 +171,7 @@ impl Server {
             connection.opened = now;
         }
         let (wire, mut plain) = (std::mem::take(&mut opening.wire), pool.take());
-        if let Some(name) = opening.read_name(&wire) {
+        if let Some(name) = opening.read_name(&wire, socket.local.ip()) {
             socket.advertised = Some(Arc::new(name));
         }
         socket.layer.as_mut()?.unwrap(&wire, &mut plain, pool);

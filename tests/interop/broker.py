@@ -30,6 +30,8 @@ class Broker:
     amqp: Address
     http: Address
     mqtt_ws: Address
+    listeners: dict[str, Address]
+    """Also those that `flags` add, by the names that the broker prints."""
 
     def __init__(
         self,
@@ -54,9 +56,9 @@ class Broker:
         watchdog = threading.Timer(TIMEOUT, self._process.kill)
         watchdog.start()
         try:
-            addresses = self._read_addresses()
+            self.listeners = self._read_addresses()
             self.mqtt, self.kafka, self.amqp, self.http, self.mqtt_ws = (
-                addresses[name] for name in LISTENERS
+                self.listeners[name] for name in LISTENERS
             )
         except BaseException:
             self._end(signal.SIGKILL)
@@ -71,7 +73,7 @@ class Broker:
             match line.split():
                 case ["ready"]:
                     return addresses
-                case [name, address] if name in LISTENERS:
+                case [name, address]:
                     addresses[name] = Address.parse(address)
         raise AssertionError(f"the broker ended before it was ready: {self._process.wait()}")
 

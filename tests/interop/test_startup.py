@@ -86,6 +86,12 @@ def test_blocked_io_uring_is_named(public_binary: Path, data_dir: Path, error: i
     assert "io_uring is blocked" in line
     assert "seccomp" in line
 
+    doctor = [*rings_fail_with(error), str(public_binary), "doctor", f"--data-dir={data_dir}"]
+    ended = subprocess.run(doctor, capture_output=True, text=True, timeout=TIMEOUT)
+    assert ended.returncode == 1
+    assert "FAILURE  io_uring" in ended.stdout
+    assert "fix: allow io_uring_setup" in ended.stdout
+
 
 @pytest.mark.parametrize("open_files", [None, 1024])
 @pytest.mark.parametrize("cores", [2, 64])

@@ -205,6 +205,13 @@ fn kafka_advertises_the_listener_that_was_reached() {
     proxied.write_all(b"PROXY TCP4 192.0.2.1 192.0.2.2 1 9092\r\n").unwrap();
     assert_eq!(advertised(proxied), "192.0.2.2:9092");
 
+    // By its address, a client asks for no name. Nor does Java for `localhost`.
+    let nameless = || {
+        let name = rustls::pki_types::ServerName::from(tls.ip());
+        StreamOwned::new(rustls::ClientConnection::new(client.clone(), name).unwrap(), dial(tls))
+    };
+    assert_eq!(advertised(nameless()), tls.to_string());
+
     let mut config = broker.config();
     config.set("kafka_advertised", "all.example").unwrap();
     broker.reload(config).unwrap();

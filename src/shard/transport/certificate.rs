@@ -1,5 +1,6 @@
-//! Who a client's certificate says that it is, and whether that still holds.
+//! Who a certificate says that its holder is, and whether that still holds.
 
+use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -23,6 +24,43 @@ pub fn certified_name(chain: &[CertificateDer<'_>]) -> Option<Arc<str>> {
         _ => None,
     });
     common.chain(others).find(|name| !name.is_empty()).map(Arc::from)
+}
+
+/// What the broker's own certificate is good for, of the names that a client may leave out of its
+/// handshake: every client leaves out an address, and Java a name without a dot.
+#[derive(Clone, Debug, Default)]
+pub struct UnspokenNames {
+    addresses: Vec<IpAddr>,
+    short: Vec<String>,
+}
+
+impl UnspokenNames {
+    pub fn of(certificate: &[u8]) -> Self {
+        let mut found = Self::default();
+        let Ok((_, certificate)) = x509_parser::parse_x509_certificate(certificate) else {
+            return found;
+        };
+        let names = certificate.subject_alternative_name().ok().flatten();
+        for name in names.iter().flat_map(|names| &names.value.general_names) {
+            match *name {
+                GeneralName::DNSName(name) if !name.contains('.') => found.short.push(name.into()),
+                GeneralName::IPAddress(bytes) => found.addresses.extend(
+                    (<[u8; 4]>::try_from(bytes).map(IpAddr::from))
+                        .or(<[u8; 16]>::try_from(bytes).map(IpAddr::from)),
+                ),
+                _ => {}
+            }
+        }
+        found
+    }
+
+    /// The name that such a client must have used to reach `address`, if not the address itself.
+    pub fn name_for(&self, address: IpAddr) -> Option<&str> {
+        let address = address.to_canonical();
+        let fits = |name: &&String| (*name == "localhost") == address.is_loopback();
+        let name = self.short.iter().find(fits).filter(|_| !self.addresses.contains(&address));
+        name.map(String::as_str)
+    }
 }
 
 /// The revocation lists of one reload, for connections that were verified before it.

@@ -10,7 +10,7 @@ mod websocket;
 use std::fmt::Debug;
 use std::sync::Arc;
 
-pub use self::certificate::{Revocations, certified_name};
+pub use self::certificate::{Revocations, UnspokenNames, certified_name};
 pub use self::tls::{Tls, TlsConfig};
 use self::websocket::WebSocket;
 use crate::buffer::{Outbox, Pool};

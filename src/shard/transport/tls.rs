@@ -15,7 +15,7 @@ use rustls::unbuffered::{
 };
 use rustls::{Error, ServerConfig};
 
-use super::{Layer, Revocations};
+use super::{Layer, Revocations, UnspokenNames};
 use crate::buffer::{Outbox, Pool};
 use crate::protocol::Cause;
 
@@ -32,6 +32,7 @@ const HANDSHAKE_RECORD: u8 = 22;
 #[derive(Debug)]
 pub struct TlsConfig {
     pub server: Arc<ServerConfig>,
+    pub names: UnspokenNames,
     /// Counts the reloads.
     pub edition: u32,
     pub revocations: Option<Revocations>,
@@ -62,6 +63,17 @@ pub struct Tls {
     is_input_done: bool,
     sending: Sending,
     fault: Option<String>,
+}
+
+impl TlsConfig {
+    pub fn new(
+        server: ServerConfig,
+        own: &[u8],
+        edition: u32,
+        revocations: Option<Revocations>,
+    ) -> Self {
+        Self { server: Arc::new(server), names: UnspokenNames::of(own), edition, revocations }
+    }
 }
 
 impl Tls {
