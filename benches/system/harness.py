@@ -5,7 +5,7 @@ import os
 import signal
 import subprocess
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -39,12 +39,14 @@ def disk_read_mib(pid: int) -> float:
 
 
 class Tercet:
-    """A broker with one shard and its default settings."""
+    """A broker with one shard and its default settings, but for `flags`."""
 
-    def __init__(self, data_dir: Path, binary: Path = RELEASE / "tercet") -> None:
+    def __init__(
+        self, data_dir: Path, binary: Path = RELEASE / "tercet", flags: Sequence[str] = ()
+    ) -> None:
         self.binary = binary
         self.log = data_dir.with_suffix(".log")
-        command = on(BROKER_CPU, binary, "serve", f"--data-dir={data_dir}")
+        command = on(BROKER_CPU, binary, "serve", f"--data-dir={data_dir}", *flags)
         command += [f"--{name}=0" for name in ("mqtt", "kafka", "amqp", "http")]
         began = time.monotonic()
         with self.log.open("w") as log:
@@ -72,9 +74,11 @@ class Tercet:
 
 
 @contextmanager
-def tercet(data_dir: Path, binary: Path = RELEASE / "tercet") -> Iterator[Tercet]:
+def tercet(
+    data_dir: Path, binary: Path = RELEASE / "tercet", flags: Sequence[str] = ()
+) -> Iterator[Tercet]:
     """Ends with `kill -9`."""
-    broker = Tercet(data_dir, binary)
+    broker = Tercet(data_dir, binary, flags)
     try:
         yield broker
     finally:
