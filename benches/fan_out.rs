@@ -9,6 +9,7 @@ use tercet::unstable::engine::stream::Catalog;
 use tercet::unstable::engine::{Channel, Grant};
 use tercet::unstable::mesh::{Core, Placement};
 use tercet::unstable::message::{Delivery, Encodings, Message, MessageId, Origin, Qos};
+use tercet::unstable::protocol::Pass;
 use tercet::unstable::protocol::{Context, Environment, Protocol, Scratch, mqtt};
 use tercet::unstable::time::Now;
 
@@ -26,6 +27,9 @@ fn connected() -> (mqtt::Connection, Outbox) {
         catalog: &Catalog::default(),
         local: ([127, 0, 0, 1], 1883).into(),
         advertised: None,
+        certified: None,
+        is_in_process: false,
+        pass: &mut Pass::open(),
         peer: ([127, 0, 0, 1], 50_000).into(),
         out: connack.writer(&mut pool),
         unsent: 0,

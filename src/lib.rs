@@ -9,6 +9,10 @@ mod qos;
 #[cfg(feature = "broker")]
 mod admin;
 #[cfg(feature = "broker")]
+mod auth;
+#[cfg(feature = "broker")]
+mod authority;
+#[cfg(feature = "broker")]
 #[cfg_attr(not(feature = "unstable"), allow(dead_code, unused_imports))]
 mod batch;
 #[cfg(feature = "broker")]
@@ -37,6 +41,10 @@ mod shard;
 mod time;
 
 #[cfg(feature = "broker")]
+pub use auth::{AccessError, Action, Anonymous, Login, PasswordHash, Resource, Rule, User};
+#[cfg(feature = "broker")]
+pub use authority::Decision;
+#[cfg(feature = "broker")]
 pub use broker::{Addresses, Broker, Builder, Error, Listening};
 pub use client::Message;
 #[cfg(feature = "broker")]
@@ -44,6 +52,14 @@ pub use config::{
     Advertised, ClientCertificates, Config, ConfigError, Listener, Setting, SyncMode, TlsVersion,
     WebOrigin, WhenFull,
 };
+
+/// Reads the users and rules of other brokers.
+#[cfg(feature = "broker")]
+pub mod import {
+    pub use crate::auth::mosquitto::{
+        ImportError, rules as mosquitto_rules, users as mosquitto_users,
+    };
+}
 
 /// Internals for the benchmarks, the simulator and the load generator.
 ///
@@ -55,5 +71,5 @@ pub mod unstable {
             $(pub mod $module { pub use crate::$module::*; })*
         };
     }
-    expose!(batch, buffer, codec, config, engine, log, mesh, message, protocol, shard, time);
+    expose!(auth, batch, buffer, codec, config, engine, log, mesh, message, protocol, shard, time);
 }

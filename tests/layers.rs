@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 const LAYERS: &[&[&str]] = &[
     &["broker", "data"],
     &["admin"],
+    &["authority"],
     &["client"],
     &["runtime"],
     &["shard"],
@@ -15,7 +16,9 @@ const LAYERS: &[&[&str]] = &[
     &["log"],
     &["codec"],
     &["batch"],
-    &["mesh", "config", "message"],
+    &["mesh", "config"],
+    &["auth"],
+    &["message"],
     &["buffer", "time", "qos"],
 ];
 const PROTOCOLS: [&str; 3] = ["mqtt", "kafka", "amqp"];

@@ -86,6 +86,7 @@ fn problem(error: QueueError, name: &str) -> Problem {
         }
         QueueError::Exists | QueueError::InUse | QueueError::Busy => StatusCode::CONFLICT,
         QueueError::Damaged => StatusCode::INTERNAL_SERVER_ERROR,
+        QueueError::Denied => StatusCode::FORBIDDEN,
         QueueError::DiskUnavailable | QueueError::TooManyQueues => StatusCode::INSUFFICIENT_STORAGE,
         QueueError::BadName | QueueError::BadFilter(_) | QueueError::BadSetting(_) => {
             StatusCode::BAD_REQUEST
@@ -149,6 +150,7 @@ pub(super) async fn create(
         ack_timeout: new.ack_timeout_ms.map(Duration::from_millis),
         delivery_limit: new.delivery_limit,
         dead_letter: new.dead_letter,
+        owner: None,
     };
     shards.ask_queue(&new.name, QueueRequest::Create(spec)).await?;
     Ok((StatusCode::CREATED, shards.describe_queue(&new.name).await?))

@@ -1,8 +1,11 @@
 //! Gathers what a program says about the broker that it embeds.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use super::{Broker, Error};
+use crate::auth::{Login, Rule, User};
+use crate::authority::{Decision, Hook};
 use crate::config::{Config, ConfigError};
 
 /// From [`Broker::builder`]. The first mistake in what it is given is the error of [`start`](Self::start).
@@ -10,6 +13,7 @@ use crate::config::{Config, ConfigError};
 #[must_use]
 pub struct Builder {
     pub(super) config: Config,
+    pub(super) hook: Option<Hook>,
     error: Option<ConfigError>,
 }
 
@@ -19,7 +23,7 @@ impl Builder {
         for listeners in [&mut config.mqtt, &mut config.kafka, &mut config.amqp, &mut config.http] {
             listeners.clear();
         }
-        Self { config, error: None }
+        Self { config, hook: None, error: None }
     }
 
     /// Replaces all the settings, the listeners too.
@@ -47,6 +51,27 @@ impl Builder {
     /// The text of a configuration file, which can also declare streams and queues.
     pub fn toml(mut self, text: &str) -> Self {
         self.error = self.error.or(self.config.read_toml(text.as_bytes(), "").err());
+        self
+    }
+
+    pub fn user(mut self, user: User) -> Self {
+        self.config.add_user(user);
+        self
+    }
+
+    pub fn rule(mut self, rule: Rule) -> Self {
+        self.config.add_rule(rule);
+        self
+    }
+
+    /// Decides on each password that is no token, and is not for a user who has one.
+    ///
+    /// It is called on up to 16 threads of the broker's, and may block. A shutdown waits for it.
+    pub fn authenticate(
+        mut self,
+        hook: impl Fn(&Login) -> Decision + Send + Sync + 'static,
+    ) -> Self {
+        self.hook = Some(Hook(Arc::new(hook)));
         self
     }
 

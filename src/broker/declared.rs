@@ -148,6 +148,7 @@ fn spec(queue: &DeclaredQueue) -> QueueSpec {
         ack_timeout: queue.ack_timeout,
         delivery_limit: queue.delivery_limit,
         dead_letter: queue.dead_letter.clone(),
+        owner: None,
     }
 }
 

@@ -3,6 +3,7 @@
 mod builder;
 mod certificates;
 mod declared;
+mod exposure;
 mod listeners;
 mod reload;
 
@@ -17,6 +18,7 @@ pub use listeners::{Addresses, Listening};
 use reload::Live;
 
 use crate::admin::Admin;
+use crate::authority::{Authority, Methods};
 use crate::client::{self, AsyncClient, Client};
 use crate::config::{Config, ConfigError};
 use crate::log::Sizes;
@@ -72,9 +74,10 @@ impl From<ConfigError> for Error {
 /// ```
 pub struct Broker {
     listening: Vec<Listening>,
-    live: Mutex<Live>,
     _admin: Option<Admin>,
     shards: Shards,
+    /// Dropped last, since its threads end only once nothing above can give them work.
+    live: Mutex<Live>,
 }
 
 impl Broker {
@@ -96,13 +99,16 @@ impl Broker {
         for planned in listeners::plan(config, &Certificates::read(config, 0)?)? {
             planned.resolve()?;
         }
+        config.access(false)?;
+        Methods::read(config)?;
         Ok(declared::check(config)?)
     }
 
-    fn launch(Builder { config, .. }: Builder) -> Result<Self, Error> {
+    fn launch(Builder { config, hook, .. }: Builder) -> Result<Self, Error> {
         let cores = count_cores(config.cores)?;
         declared::check(&config)?;
         let planned = listeners::plan(&config, &Certificates::read(&config, 0)?)?;
+        let (access, methods) = (config.access(hook.is_some())?.into(), Methods::read(&config)?);
         let directory = DataDirectory::create(&config.data_dir)?;
         let Bound { listening, transports, services, http } = listeners::bind(planned)?;
         let gate = Gate::default();
@@ -114,12 +120,17 @@ impl Broker {
             sync: config.sync,
             sync_interval: config.sync_interval,
             sys_interval: config.sys_interval,
+            access,
             seed: random_seed(),
         };
-        let shards = Shards::start(settings, directory, services, gate.clone())?;
+        let (authority, checker) =
+            Authority::start(methods, hook).map_err(StartError::kernel("start a thread"))?;
+        let shards = Shards::start(settings, directory, services, (gate.clone(), checker))?;
         let control = shards.control();
         // Before any client, whose first message a declared stream must not miss.
-        let opened = declared::apply(&config, control)
+        let opened = (control.ask(Core(0), Command::Policy).ok_or(Fault::Stopped.into()))
+            .and_then(|policy| Ok(exposure::check(&listening, &config, &policy)?))
+            .and_then(|()| declared::apply(&config, control))
             .and_then(|()| Ok(control.ask(Core(0), Command::Accept).ok_or(Fault::Stopped)?));
         if let Err(error) = opened {
             control.stop();
@@ -129,7 +140,7 @@ impl Broker {
             (!http.is_empty()).then(|| Admin::start(http, control.clone(), shards.http_limit));
         Ok(Self {
             listening,
-            live: Mutex::new(Live { config, edition: 0, gate, transports }),
+            live: Mutex::new(Live { config, edition: 0, gate, transports, authority }),
             _admin: admin.transpose().map_err(StartError::kernel("start the HTTP server"))?,
             shards,
         })

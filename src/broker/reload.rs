@@ -2,9 +2,12 @@
 
 use super::certificates::Certificates;
 use super::{Broker, Error, Fault, declared, listeners};
+use crate::authority::{Authority, Methods};
 use crate::config::Config;
+use crate::engine::Request;
+use crate::engine::access::AccessRequest;
 use crate::mesh::Core;
-use crate::runtime::{Gate, LiveTransport};
+use crate::runtime::{Gate, LiveTransport, StartError};
 use crate::shard::{Command, Reloaded};
 
 /// What a reload replaces.
@@ -13,6 +16,7 @@ pub(super) struct Live {
     /// Counts the reloads.
     pub edition: u32,
     pub gate: Gate,
+    pub authority: Authority,
     /// In the order of the listeners' plan.
     pub transports: Vec<LiveTransport>,
 }
@@ -31,6 +35,11 @@ impl Broker {
         let certificates = Certificates::read(&config, live.edition + 1)?;
         let planned = listeners::plan(&config, &certificates)?;
 
+        let access = config.access(live.authority.has_hook())?.into();
+
+        live.authority
+            .set(Methods::read(&config)?)
+            .map_err(StartError::kernel("start a thread"))?;
         live.edition += 1;
         for (transport, planned) in live.transports.iter().zip(planned) {
             transport.set(planned.transport);
@@ -42,6 +51,8 @@ impl Broker {
             let reload = |done| Command::Reload(Box::new(reloaded.clone()), done);
             control.ask(core, reload).ok_or(Fault::Stopped)?;
         }
+        let declare = Request::Access(AccessRequest::Declare(access));
+        control.ask(Core(0), |answer| Command::Ask(declare, answer)).ok_or(Fault::Stopped)?;
         live.config = config;
         if !needs_restart.is_empty() {
             tracing::warn!("only a restart changes {}", needs_restart.join(", "));

@@ -62,6 +62,37 @@ impl<T: FromStr<Err: Display>> Form<T> for Parsed {
     }
 }
 
+/// A value that no error repeats.
+pub struct Secret<F>(pub F);
+
+impl<T, F: Form<T>> Form<T> for Secret<F> {
+    fn placeholder(&self) -> Option<&'static str> {
+        self.0.placeholder()
+    }
+
+    fn is_secret(&self) -> bool {
+        true
+    }
+
+    fn parse(&self, text: &str, base: &Path) -> Result<T, String> {
+        self.0.parse(text, base)
+    }
+}
+
+/// A value that its flag alone sets to `true`.
+pub struct OrSwitch;
+
+impl<T: FromStr<Err: Display>> Form<T> for OrSwitch {
+    fn placeholder(&self) -> Option<&'static str> {
+        None
+    }
+
+    fn parse(&self, text: &str, base: &Path) -> Result<T, String> {
+        let word = Switch.parse(text, base).map_or(text.trim().into(), |is_on| is_on.to_string());
+        Parsed("").parse(&word, base)
+    }
+}
+
 pub struct Switch;
 
 impl Form<bool> for Switch {

@@ -1,5 +1,6 @@
 //! What a broker is told, and the limits that it keeps to. Nothing here reads a file or looks up a name.
 
+mod access;
 mod declared;
 pub mod file;
 pub mod form;

@@ -5,13 +5,18 @@ use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use super::access::DeclaredRules;
 use super::declared::{DeclaredQueue, DeclaredStream};
-use super::form::{CENTURY, Count, File, Form, List, Or, Parsed, SECOND, Size, Time};
+use super::form::{
+    CENTURY, Count, File, Form, List, Or, OrSwitch, Parsed, SECOND, Secret, Size, Time,
+};
 use super::listener::Url;
 use super::table::{Setting, Table, Takes, settings};
 use super::{
     Advertised, ClientCertificates, Limits, Listener, SyncMode, TlsVersion, WebOrigin, WhenFull,
 };
+
+use crate::auth::{Anonymous, User};
 
 const MANY: Count = Count(1, u32::MAX as u64);
 const MEMORY: Size = Size(1 << 10, 1 << 50);
@@ -51,6 +56,24 @@ settings! {
         pub tls_crl: Vec<PathBuf> = "none", List(File("FILE"), "none"), Reload;
         /// The oldest version of TLS that is served: 1.2 or 1.3.
         pub tls_min_version: TlsVersion = "1.2", Parsed("VERSION"), Reload;
+
+        /// Who is let in without a login: `true`, `false` or `loopback`. Left to itself, that is
+        /// loopback until there is a way to log in.
+        pub allow_anonymous: Anonymous = "auto", OrSwitch, Reload;
+        /// Files of public keys, in PEM or as a JWK set, for tokens that stand for a password.
+        pub jwt_keys: Vec<PathBuf> = "none", List(File("FILE"), "none"), Reload;
+        /// A file with the secret of tokens that are signed with HMAC.
+        pub jwt_secret_file: Option<PathBuf> = "none", Or(File("FILE"), "none"), Reload;
+        /// What a token's `iss` must be.
+        pub jwt_issuer: Option<String> = "none", Or(Parsed("TEXT"), "none"), Reload;
+        /// What a token's `aud` must hold.
+        pub jwt_audience: Option<String> = "none", Or(Parsed("TEXT"), "none"), Reload;
+        /// The claim that names a token's user.
+        pub jwt_user_claim: String = "sub", Parsed("CLAIM"), Reload;
+        /// An HTTP service that is asked about passwords which the broker cannot check itself.
+        pub login_url: Option<String> = "none", Or(Secret(Parsed("URL")), "none"), Reload;
+        /// A PEM file of the authorities for that service's certificate, if not the system's.
+        pub login_ca: Option<PathBuf> = "none", Or(File("FILE"), "none"), Reload;
 
         /// `always` syncs before it acknowledges; `interval` acknowledges first, so a crash can
         /// lose messages.
@@ -100,6 +123,10 @@ settings! {
         pub(crate) streams: DeclaredStream;
         /// Created at a start or a reload, unless they exist.
         pub(crate) queues: DeclaredQueue;
+        /// These two apply beside those that are stored.
+        pub(crate) users: User;
+        /// The access list.
+        pub(crate) rules: DeclaredRules;
     }
 }
 

@@ -92,6 +92,11 @@ impl Engine {
         from: (Core, Publisher),
         consumers: &mut impl Consumers,
     ) -> bool {
+        if self.catalog.policy.has_rules()
+            && !consumers.may_receive(subscriber, delivery.message.topic)
+        {
+            return false;
+        }
         let queued = consumers.queued(subscriber);
         if queued >= self.limits.subscriber_queue {
             let granted = grants.iter().map(|grant| grant.qos).max().unwrap_or_default();
@@ -111,6 +116,12 @@ impl Engine {
         custody: Custody,
         consumers: &mut impl Consumers,
     ) -> bool {
+        // A queue's consumer was allowed the whole queue. A session's rules may have changed since it kept this.
+        if matches!(custody, Custody::Session { .. })
+            && !consumers.may_receive(subscriber, delivery.message.topic)
+        {
+            return self.count_delivery(false);
+        }
         let is_taken = consumers.deliver_held(subscriber, grants, delivery, custody);
         self.count_delivery(is_taken)
     }

@@ -8,6 +8,7 @@ use bytes::Bytes;
 use super::routing::Recipient;
 use super::stream::{PartitionId, Stream, StreamError};
 use super::{ConnectionId, Engine, Grant, PartitionRequest, Refusal, Reply, Target};
+use crate::auth::Permit;
 use crate::config::WhenFull;
 use crate::message::topic::{is_reserved, overlap};
 use crate::message::{Delivery, Message, Qos};
@@ -103,7 +104,7 @@ impl Engine {
         qos: Qos,
     ) -> Option<StreamError> {
         self.streams.inflated = 0;
-        match self.admit(id, PartitionRequest::Produce { batch, qos }) {
+        match self.admit(id, PartitionRequest::Produce { batch, qos }, &Permit::admin(None)) {
             Err(Some(Reply::Produced(Err(error)))) => Some(error),
             _ if self.damaged.contains(&id) => Some(StreamError::Damaged),
             _ => {

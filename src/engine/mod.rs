@@ -4,6 +4,7 @@
 //! and [`Note`]s from other engines, and gives [`Event`]s, notes and file operations. The modules
 //! here each add the methods of one concern to it.
 
+pub mod access;
 mod barrier;
 mod deferred;
 mod delivery;
@@ -30,6 +31,7 @@ mod ticket;
 mod txn;
 
 use std::collections::{BTreeSet, VecDeque};
+use std::sync::Arc;
 
 pub use note::Note;
 pub use request::*;
@@ -40,6 +42,7 @@ use self::pressure::Bottleneck;
 use self::queue::Word;
 use self::routing::{Recipient, Routes, Subscriber, Subscriptions};
 use self::stream::{Catalog, PartitionId, Streams};
+use crate::auth::{Declared, Denial, Permit, Policy};
 use crate::config::{Limits, SyncMode};
 use crate::log::{StorageError, Store};
 use crate::mesh::{Core, CoreSet, Placement, Slot};
@@ -48,6 +51,9 @@ use crate::time::{Instant, Now};
 
 /// The connections of one core, as fan-out sees them.
 pub trait Consumers {
+    /// Whether the access list lets the subscriber have a message on `topic`.
+    fn may_receive(&self, subscriber: Subscriber, topic: &str) -> bool;
+
     /// Bytes that wait to go to the subscriber. Zero if it is gone.
     fn queued(&self, subscriber: Subscriber) -> usize;
 
@@ -92,6 +98,7 @@ pub enum Event {
     /// It must be closed, since a message that it was promised could not be kept for it.
     Overflow(ConnectionId),
     TakenOver(ConnectionId),
+    Review(access::Scope),
 }
 
 /// Counts of messages since the start.
@@ -118,6 +125,7 @@ pub struct Engine {
     now: Now,
     store: Store,
     catalog: Catalog,
+    access: access::Access,
     streams: Streams,
     routes: Routes,
     subscriptions: Subscriptions,
@@ -155,19 +163,21 @@ impl Engine {
     pub fn new(
         mut store: Store,
         placement: Placement,
-        (limits, sync): (Limits, SyncMode),
+        (limits, sync, declared): (Limits, SyncMode, Arc<Declared>),
         (describe, expiry): (Describe, Expiry),
         now: Now,
     ) -> Result<Self, StorageError> {
         let manifest = *store.manifest();
         let mut catalog = Catalog::default();
         catalog.cluster = uuid::Uuid::from_u128(manifest.cluster);
+        catalog.policy = Policy { declared, ..Policy::default() }.into();
         let mut engine = Self {
             sync,
             describe,
             expiry,
             now,
             catalog,
+            access: Default::default(),
             streams: Streams::restore(&store)?,
             shelf: retained::Shelf::restore(&store)?,
             catch_ups: retained::CatchUps::new(placement.cores()),
@@ -205,6 +215,9 @@ impl Engine {
             placement,
             limits,
         };
+        if engine.placement.owns(Slot::FIRST) {
+            engine.announce_stored_policy()?;
+        }
         engine.announce_shelf();
         engine.announce_spool_damage();
         engine.restore_queues()?;
@@ -260,20 +273,29 @@ impl Engine {
         self.store.begin_turn(now);
     }
 
-    /// Carries out what a connection asked for in one call.
+    /// Carries out what a connection asked for in one call. Returns the first thing that it may not do.
     pub fn submit(
         &mut self,
         connection: ConnectionId,
+        permit: &Permit,
         requests: impl IntoIterator<Item = (Token, Request)>,
-    ) {
+    ) -> Option<Denial> {
         self.streams.inflated = 0;
-        requests.into_iter().for_each(|(token, request)| self.request(connection, token, request));
+        for (token, mut request) in requests {
+            let caller = Caller { core: self.placement.here(), connection, token };
+            match self.gate(permit, &mut request) {
+                Ok(()) => self.request(caller, permit, request),
+                Err(denial) => self.decline(caller, &request, denial),
+            }
+        }
+        self.access.denial.take()
     }
 
-    fn request(&mut self, connection: ConnectionId, token: Token, request: Request) {
-        let caller = Caller { core: self.placement.here(), connection, token };
+    fn request(&mut self, caller: Caller, permit: &Permit, request: Request) {
+        let Caller { connection, token, .. } = caller;
         match request {
-            Request::Open(opening) => self.open_session(caller, *opening),
+            Request::Open(opening) => self.open_session(caller, *opening, permit),
+            Request::Check(check) => self.queue_check(connection, token, check),
             Request::Session(request) => self.serve_session_request(caller, request),
             Request::Join { channel, group, grant, window } => {
                 self.join(caller, channel, *group, (grant, window));
@@ -315,17 +337,19 @@ impl Engine {
             Request::ListTransactions(core) | Request::ListGroups(core) => {
                 self.ask(core, caller, request)
             }
-            Request::CreateStream(_) | Request::ChangeStream(_) => {
+            Request::CreateStream(_) | Request::ChangeStream(_) | Request::Access(_) => {
                 self.ask(self.placement.owner(Slot::FIRST), caller, request)
             }
-            Request::Partition(partition, request) => match self.admit(partition, request) {
-                Ok(request) => self.ask(
-                    self.owner_of(partition),
-                    caller,
-                    Request::Partition(partition, request),
-                ),
-                Err(reply) => reply.into_iter().for_each(|reply| self.reply(caller, reply)),
-            },
+            Request::Partition(partition, request) => {
+                match self.admit(partition, request, permit) {
+                    Ok(request) => self.ask(
+                        self.owner_of(partition),
+                        caller,
+                        Request::Partition(partition, request),
+                    ),
+                    Err(reply) => reply.into_iter().for_each(|reply| self.reply(caller, reply)),
+                }
+            }
         }
     }
 
@@ -335,6 +359,7 @@ impl Engine {
             _ if owner != self.placement.here() => {
                 self.post.send(owner, Note::Request { connection, token, request });
             }
+            Request::Access(asked) => self.serve_access(caller, asked),
             Request::CreateStream(new) => self.create_stream(caller, *new),
             Request::ChangeStream(change) => self.change_stream(caller, *change),
             Request::Transaction(asked) => self.serve_transaction(asked.0, caller, asked.1),
@@ -405,6 +430,7 @@ impl Engine {
                 notes.into_iter().for_each(|note| self.handle_queue_note(from, note, consumers));
             }
             Note::Listing(change) => self.apply_listing_change(change),
+            Note::Policy(change) => self.adopt_policy(*change),
             Note::Ping(barrier) => self.post.send(from, Note::Pong(barrier)),
             Note::Pong(barrier) => self.barriers.answered(barrier),
             Note::Request { connection, token, request } => {

@@ -1,5 +1,6 @@
 //! What the engines of two cores tell each other. All of it is plain data.
 
+use super::access::PolicyChange;
 use super::barrier::Barrier;
 use super::parcel::Parcel;
 use super::pressure::Publisher;
@@ -41,6 +42,7 @@ pub enum Note {
     },
     Queues(Vec<QueueNote>),
     Listing(ListingChange),
+    Policy(Box<PolicyChange>),
     Ping(Barrier),
     Pong(Barrier),
     /// For the owner of the state.

@@ -10,6 +10,7 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use thiserror::Error;
 
+use super::access::AccessRequest;
 use super::group::{GroupRequest, GroupResult};
 use super::queue::LoanId;
 pub use super::queue::QueueId;
@@ -21,6 +22,7 @@ pub use super::queue::named::{
 pub use super::session::request::*;
 use super::stream::{KnownProducer, NewStream, PartitionId, Stream, StreamChange, StreamError};
 pub use super::txn::request::*;
+use crate::auth::{AccessError, Check, Policy, Verified};
 use crate::batch::Offset;
 use crate::buffer::Slice;
 use crate::log::Aborted;
@@ -149,6 +151,10 @@ pub enum Request {
     /// An id for an idempotent producer, never given before.
     NewProducer,
     Partition(PartitionId, PartitionRequest),
+    /// Has a password checked, away from the shard. Replies with `Checked`.
+    Check(Box<Check>),
+    /// Only for the control thread.
+    Access(AccessRequest),
 }
 
 #[derive(Debug)]
@@ -221,6 +227,8 @@ pub enum Reply {
     Group(Box<GroupResult>),
     Queue(Box<QueueResult>),
     Consumer(Channel, ConsumerNews),
+    Checked(Verified),
+    Access(Result<Arc<Policy>, AccessError>),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -353,6 +361,8 @@ pub enum Refusal {
     QueueFull,
     #[error("topics under $SYS are the broker's own")]
     Reserved,
+    #[error("the access list does not allow it")]
+    Denied,
     #[error("a file that would take the message is damaged")]
     Damaged,
 }

@@ -41,6 +41,8 @@ pub enum Kind {
     ClassicMember = 23,
     ManagedMember = 24,
     Holding = 25,
+    User = 26,
+    Rule = 27,
 }
 
 /// A value in the table. Its encoding is postcard's, so a change to its fields changes the format.

@@ -7,7 +7,9 @@ pub mod amqp;
 mod in_order;
 pub mod kafka;
 pub mod mqtt;
+mod pass;
 pub mod reader;
+mod sasl;
 mod tally;
 
 use std::borrow::Cow;
@@ -17,8 +19,10 @@ use std::rc::Rc;
 
 use bytes::Bytes;
 pub use in_order::InOrder;
+pub use pass::Pass;
 pub use tally::Tally;
 
+use crate::auth::Hash;
 use crate::buffer::{Slice, Writer};
 use crate::config::{Advertised, Limits};
 use crate::engine::stream::{Catalog, record};
@@ -53,12 +57,30 @@ pub struct Environment {
     pub tally: Tally,
     run: u64,
     names_made: Cell<u64>,
+    /// Lasts as long as the data directory, and no client learns it.
+    pub secret: u64,
+    /// New at each start, and as secret.
+    pub seed: u64,
 }
 
 impl Environment {
     /// `run` tells this start of the broker from every other.
     pub fn new(limits: Limits, placement: Placement, run: u64) -> Self {
-        Self { limits, placement, tally: Tally::default(), run, names_made: Cell::new(0) }
+        Self {
+            limits,
+            placement,
+            tally: Tally::default(),
+            run,
+            names_made: Cell::new(0),
+            secret: 0,
+            seed: 0,
+        }
+    }
+
+    /// Bytes that no client can foresee.
+    fn nonce(&self) -> Vec<u8> {
+        let key = [self.secret, self.seed].map(u64::to_le_bytes);
+        Hash::Sha256.sign(key.as_flattened(), self.unique_name().as_bytes())[..18].into()
     }
 
     /// A name for a client that gave none. It is never made twice.
@@ -78,6 +100,11 @@ pub struct Context<'a> {
     /// What a Kafka client is told to connect to in its place.
     pub advertised: Option<&'a Advertised>,
     pub peer: SocketAddr,
+    /// The name in the client's certificate, which has been verified.
+    pub certified: Option<&'a str>,
+    /// The client is part of the program that runs the broker.
+    pub is_in_process: bool,
+    pub pass: &'a mut Pass,
     pub out: Writer<'a>,
     /// Bytes written earlier that the socket has not taken yet.
     pub unsent: usize,
@@ -136,6 +163,12 @@ pub enum Cause {
     /// It is too far behind to keep what it was promised.
     Overflow,
     Shutdown,
+    /// Its login no longer holds, and it may leave no will.
+    Revoked,
+    /// Its token has run out.
+    Expired,
+    /// It shares a subscription that it no longer may.
+    Forbidden,
 }
 
 impl Cause {
@@ -146,6 +179,9 @@ impl Cause {
             Cause::TakenOver => "another connection has taken its client id",
             Cause::Overflow => "too much is waiting to be sent to it",
             Cause::Shutdown => "the broker is stopping",
+            Cause::Revoked => "its login no longer holds",
+            Cause::Expired => "its token has expired",
+            Cause::Forbidden => "the access list no longer allows one of its shared subscriptions",
         }
     }
 }
@@ -169,6 +205,16 @@ pub trait Protocol {
     /// Who the client says it is, possibly empty. `None` until it has said: till then it may move
     /// to another core, and is closed after [`Limits::greeting_time`].
     fn client(&self) -> Option<&Rc<str>>;
+
+    /// Whether it has been told that it is connected.
+    fn is_welcome(&self) -> bool {
+        self.client().is_some()
+    }
+
+    /// Its permit has changed. It lets go of the queues and streams that it may no longer read.
+    fn review(&mut self, _: &mut Context<'_>) -> Result<(), Hangup> {
+        Ok(())
+    }
 
     fn reply(&mut self, token: Token, reply: Reply, cx: &mut Context<'_>) -> Result<(), Hangup>;
 

@@ -16,10 +16,11 @@ use super::files::Files;
 use super::kernel::{Allowance, cpu_set};
 use super::ring::{Ring, Tag};
 use super::sockets::{Sockets, take_stream};
-use super::{DataDirectory, Gate, Service, StartError};
+use super::{Checker, Control, DataDirectory, Gate, Service, StartError};
+use crate::auth::LoginError;
 use crate::log::{Priority, Submission};
 use crate::mesh::{Core, Port};
-use crate::shard::{Command, Envelope, Phase, Settings, Shard};
+use crate::shard::{Applicant, Command, Envelope, Phase, Settings, Shard};
 use crate::time::{Instant, earliest};
 
 /// How soon a full ring is tried again. Its reader is awake, but does not say when it has room.
@@ -36,6 +37,7 @@ pub(super) struct Shared {
     pub doorbells: Arc<[Doorbell]>,
     pub clock: Clock,
     pub gate: Gate,
+    pub checker: Checker,
 }
 
 /// What one thread has to itself.
@@ -43,6 +45,7 @@ pub(super) struct Own {
     pub core: Core,
     pub port: Port<Envelope>,
     pub commands: Receiver<Command>,
+    pub control: Control,
     pub listeners: Vec<Service>,
 }
 
@@ -51,6 +54,9 @@ struct Driver<'a> {
     core: Core,
     port: Port<Envelope>,
     commands: Receiver<Command>,
+    control: Control,
+    /// Those whose passwords there was no room to check.
+    turned_away: Vec<Applicant>,
     ring: Ring,
     shard: Shard,
     sockets: Sockets,
@@ -62,7 +68,7 @@ struct Driver<'a> {
 
 /// Runs the shard on this thread until it stops. `ready` is called once it serves.
 pub(super) fn run(shared: &Shared, own: Own, ready: impl FnOnce()) -> Result<(), StartError> {
-    let Own { core, port, commands, listeners } = own;
+    let Own { core, port, commands, control, listeners } = own;
     let allowance = &shared.allowance;
     let ring = Ring::new(allowance).map_err(|error| allowance.explain(error))?;
     let sockets = Sockets::new(&ring, listeners, allowance.socket_limit, shared.gate.clone())
@@ -81,6 +87,8 @@ pub(super) fn run(shared: &Shared, own: Own, ready: impl FnOnce()) -> Result<(),
         core,
         port,
         commands,
+        control,
+        turned_away: Vec::new(),
         ring,
         shard: Shard::new(core, shared.settings.clone()),
         sockets,
@@ -181,6 +189,9 @@ impl Driver<'_> {
         for from in Core::all(self.shared.settings.cores) {
             self.port.receive(from).for_each(|envelope| self.shard.receive(from, envelope));
         }
+        for applicant in self.turned_away.drain(..) {
+            self.shard.command(Command::Checked(applicant, Err(LoginError::busy())));
+        }
         while let Ok(command) = self.commands.try_recv() {
             self.shard.command(command);
         }
@@ -209,6 +220,15 @@ impl Driver<'_> {
         }
         if let Some(server) = self.shard.server() {
             self.sockets.carry_out(&mut self.ring, server);
+            while let Some((applicant, check)) = server.poll_check() {
+                let (control, core) = (self.control.clone(), self.core);
+                let answer =
+                    move |verified| _ = control.post(core, Command::Checked(applicant, verified));
+                if !(self.shared.checker)(check, Box::new(answer)) {
+                    self.turned_away.push(applicant);
+                    retry = Some(now);
+                }
+            }
         }
         retry
     }

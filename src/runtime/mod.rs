@@ -25,4 +25,4 @@ pub use error::StartError;
 pub use gate::{Gate, LiveTransport};
 pub use kernel::allowed_cpus;
 pub use sockets::{Service, listen};
-pub use threads::{Control, Shards};
+pub use threads::{Checker, Control, Shards};

@@ -13,6 +13,7 @@ use super::doorbell::Doorbell;
 use super::driver::{self, Own, Shared};
 use super::kernel::{Allowance, allowed_cpus, release_free_memory};
 use super::{DataDirectory, Gate, Service, StartError};
+use crate::auth::{Check, Verified};
 use crate::mesh::{self, Core};
 use crate::shard::{Answer, Command, Settings};
 
@@ -22,6 +23,9 @@ const ENVELOPES: usize = 4096;
 const SMALLEST_RING: usize = 32;
 /// A command that a shard never takes may be kept by its channel, so its answer is not waited for blindly.
 const LOOK_FOR_STOP: Duration = Duration::from_millis(100);
+
+/// Has a password checked on another thread. It must not block, and says whether it had room.
+pub type Checker = Arc<dyn Fn(Box<Check>, Answer<Verified>) -> bool + Send + Sync>;
 
 /// Reaches the shards from any thread.
 #[derive(Clone)]
@@ -42,6 +46,13 @@ impl Control {
         self.doorbells[core.index()].ring();
     }
 
+    /// Blocks until there is room for the command, so a shard must not call it. `None` if the shard has stopped.
+    pub(super) fn post(&self, core: Core, command: Command) -> Option<()> {
+        self.commands[core.index()].send(command).ok()?;
+        self.doorbells[core.index()].ring();
+        Some(())
+    }
+
     /// Blocks until there is room for the command, and then until its answer. `None` if the shard stops.
     pub fn ask<T: Send + 'static>(
         &self,
@@ -50,8 +61,7 @@ impl Control {
     ) -> Option<T> {
         let (answer, answered) = channel::bounded(1);
         let command = command(Box::new(move |value| drop(answer.send(value))));
-        self.commands[core.index()].send(command).ok()?;
-        self.doorbells[core.index()].ring();
+        self.post(core, command)?;
         loop {
             match answered.recv_timeout(LOOK_FOR_STOP) {
                 Err(RecvTimeoutError::Timeout) if !self.is_stopping() => {}
@@ -87,7 +97,7 @@ impl Shards {
         settings: Settings,
         directory: DataDirectory,
         mut listeners: Vec<Service>,
-        gate: Gate,
+        (gate, checker): (Gate, Checker),
     ) -> Result<Self, StartError> {
         let cores = settings.cores;
         let doorbells: Result<Arc<[_]>, _> = (0..cores).map(|_| Doorbell::new()).collect();
@@ -100,6 +110,7 @@ impl Shards {
             doorbells: doorbells.clone(),
             clock: Clock::start(),
             gate,
+            checker,
         });
         let (senders, receivers): (Vec<_>, Vec<_>) =
             (0..cores).map(|_| channel::bounded(COMMANDS_QUEUED)).unzip();
@@ -110,7 +121,9 @@ impl Shards {
         let (ready, readiness) = channel::bounded(cores);
         let ports = mesh::connect(cores, (ENVELOPES / cores).max(SMALLEST_RING));
         for ((core, port), commands) in Core::all(cores).zip(ports).zip(receivers) {
-            let own = Own { core, port, commands, listeners: std::mem::take(&mut listeners) };
+            let control = shards.control.clone();
+            let own =
+                Own { core, port, commands, control, listeners: std::mem::take(&mut listeners) };
             let (shared, ready, control) = (shared.clone(), ready.clone(), shards.control.clone());
             let run = move || {
                 let run = AssertUnwindSafe(|| {

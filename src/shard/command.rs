@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use hdrhistogram::Histogram;
 
-use super::{Revocations, Server, Socket};
+use super::{Applicant, Revocations, Server, Socket};
+use crate::auth::{Permit, Policy, Verified};
 use crate::config::Limits;
 use crate::engine::forecast::{Forecast, Probe};
 use crate::engine::stream::{NewStream, Stream, StreamError};
@@ -31,6 +32,8 @@ pub enum Command {
     /// Serves a socket that no listener accepted.
     Adopt(Box<Socket>),
     Reload(Box<Reloaded>, Answer<()>),
+    Checked(Applicant, Verified),
+    Policy(Answer<Arc<Policy>>),
     Stop,
 }
 
@@ -89,8 +92,10 @@ impl Server {
             Command::ListQueues(answer) => answer(self.engine.named_queues()),
             Command::Ask(request, answer) => {
                 let token = Token(self.asked.insert(answer) as u64);
-                self.engine.submit(CONTROL, [(token, request)]);
+                self.engine.submit(CONTROL, &Permit::admin(None), [(token, request)]);
             }
+            Command::Checked(applicant, verified) => self.checked(applicant, verified),
+            Command::Policy(answer) => answer(self.engine.catalog().policy.clone()),
             Command::Forecast(probe, answer) => {
                 let mut forecast = self.engine.forecast(probe);
                 let protocols = forecast.destinations.iter_mut().map(|destination| {

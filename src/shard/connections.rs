@@ -6,13 +6,14 @@ use slab::Slab;
 
 use super::Socket;
 use super::inbound::Inbound;
+use crate::auth::{Action, Resource};
 use crate::buffer::{Outbox, Pool};
 use crate::engine::routing::Subscriber;
 use crate::engine::stream::Catalog;
-use crate::engine::{ConnectionId, Consumers, Custody, Grant, Request, Token};
+use crate::engine::{ConnectionId, Consumers, Custody, Engine, Grant, Request, Token};
 use crate::mesh::Core;
 use crate::message::{Delivery, Origin};
-use crate::protocol::{Context, Environment, Protocol, amqp, kafka, mqtt};
+use crate::protocol::{Context, Environment, Pass, Protocol, amqp, kafka, mqtt};
 use crate::time::{Instant, Now};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -44,6 +45,7 @@ pub(super) struct Connection {
     pub generation: u32,
     pub protocol: Box<dyn Protocol>,
     pub socket: Socket,
+    pub pass: Pass,
     pub life: Life,
     /// It waits for a send of the socket's layer to end. The socket is not read meanwhile.
     pub departure: Option<Box<Departure>>,
@@ -126,6 +128,7 @@ impl Connections {
                 Origin::Amqp => Box::new(amqp::Connection::new()),
             },
             socket,
+            pass: Pass::default(),
             life: Life::Open,
             departure: None,
             inbound: Inbound::default(),
@@ -200,10 +203,23 @@ impl Connections {
             unsent: connection.unsent(),
             last_heard: connection.last_heard,
             slowed: connection.holds > 0,
+            certified: connection.socket.certified.as_deref(),
+            is_in_process: connection.socket.is_in_process,
+            pass: &mut connection.pass,
             out: connection.outbox.writer(&mut self.pool),
             requests: &mut self.requests,
         };
         Some(call(&mut *connection.protocol, &mut cx))
+    }
+
+    /// Hands what the last call asked for to the engine.
+    pub fn submit(&mut self, id: ConnectionId, engine: &mut Engine) {
+        let requests = self.requests.drain(..);
+        if let Some(Connection { pass, .. }) = find(&mut self.table, id)
+            && let Some(denial) = engine.submit(id, &pass.permit, requests)
+        {
+            pass.note(denial, self.now.instant);
+        }
     }
 
     /// Has the connection touched by `due`. A timer is never moved later, since that would cost
@@ -256,6 +272,14 @@ fn find(table: &mut Slab<Connection>, id: ConnectionId) -> Option<&mut Connectio
 }
 
 impl Consumers for Connections {
+    #[inline]
+    fn may_receive(&self, Subscriber { connection: id, .. }: Subscriber, topic: &str) -> bool {
+        let connection =
+            self.table.get(id.index as usize).filter(|found| found.generation == id.generation);
+        connection
+            .is_some_and(|it| it.pass.permit.allows(Action::Subscribe, Resource::Topic, topic))
+    }
+
     #[inline]
     fn queued(&self, Subscriber { connection: id, channel }: Subscriber) -> usize {
         let connection =

@@ -6,6 +6,7 @@ use super::connections::{Connection, Departure, Life, Receiving};
 use super::inbound::Wait;
 use super::{Envelope, Server};
 use crate::buffer::{SHARE_FROM, Slice};
+use crate::engine::access::rights;
 use crate::engine::{ConnectionId, Outcome, Publish, Refusal, Target};
 use crate::mesh::Core;
 use crate::message::topic::is_reserved;
@@ -259,7 +260,14 @@ pub(super) fn publish_for(
         connections.environment.tally.refusal();
         return Some(Outcome::Refused(Refusal::Reserved));
     }
+    let now = connections.now.instant;
     let connection = connections.get(id)?;
+    if let Err(denial) = rights::publish(&connection.pass.permit, publish.target, engine.catalog())
+    {
+        connection.pass.note(denial, now);
+        connections.environment.tally.refusal();
+        return Some(Outcome::Refused(Refusal::Denied));
+    }
     let (client, origin) = (connection.protocol.client().cloned(), connection.socket.protocol);
     engine.publish(publish, (id, client.as_deref().unwrap_or_default(), origin), connections)
 }

@@ -4,6 +4,7 @@
 //! [`Shard::end_turn`]. Then it carries out the socket operations, file operations and envelopes
 //! that the turn produced. The runtime is one such driver, and the simulator another.
 
+mod access;
 mod command;
 mod connections;
 mod inbound;
@@ -16,14 +17,17 @@ mod system;
 mod transport;
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 use std::time::Duration;
 
+pub use access::Applicant;
 pub use command::{Answer, Command, CoreStatus, Reloaded};
 pub use server::Server;
 pub use socket::{Handle, NetOp, Socket};
 pub use system::SystemNote;
 pub use transport::{Layer, Revocations, TlsConfig, Transport, certified_name};
 
+use crate::auth::Declared;
 use crate::config::{Limits, SyncMode};
 use crate::engine::Note;
 use crate::log::{FileResult, OpId, Recovery, RecoveryNote, Sizes, StorageError, Submission};
@@ -40,6 +44,8 @@ pub struct Settings {
     pub sync_interval: Duration,
     /// How often the figures under `$SYS` are refreshed. Zero is never.
     pub sys_interval: Duration,
+    /// The users and rules of the configuration.
+    pub access: Arc<Declared>,
     /// Random, and secret from clients.
     pub seed: u64,
 }

@@ -9,7 +9,7 @@ use super::{NetOp, Server};
 use crate::buffer::{Outbox, Pool};
 use crate::engine::ConnectionId;
 use crate::protocol::{Cause, Hangup};
-use crate::time::earliest;
+use crate::time::{Instant, earliest};
 
 /// A socket is not read while its connection has this much that it cannot handle yet.
 const UNHANDLED: usize = 256 << 10;
@@ -69,6 +69,8 @@ impl Server {
     }
 
     fn flush_protocol(&mut self, id: ConnectionId) {
+        self.report_denial(id);
+        let clocks = self.connections.now;
         let (now, limits) = (self.connections.now.instant, &self.connections.environment.limits);
         let (greeting_time, most_unsent) = (limits.greeting_time, limits.backlog + limits.request);
         let Some(connection) = self.connections.get(id) else { return };
@@ -76,8 +78,8 @@ impl Server {
         if connection.holds > 0 {
             connection.last_heard = now;
         }
-        let is_silent =
-            connection.protocol.client().is_none() && connection.opened + greeting_time <= now;
+        let is_silent = connection.greeting_deadline(greeting_time).is_some_and(|due| due <= now);
+        let has_expired = connection.pass.expiry(clocks) == Some(now);
         let is_finished = connection.has_input_ended()
             && connection.departure.is_none()
             && (connection.inbound.wait != Wait::Turn
@@ -94,12 +96,15 @@ impl Server {
             }
         } else if is_silent {
             self.close(id, Cause::Silent);
+        } else if has_expired {
+            self.close(id, Cause::Expired);
         } else if is_overflowing {
             self.close(id, Cause::Overflow);
         }
     }
 
     fn flush_socket(&mut self, id: ConnectionId) {
+        let clocks = self.connections.now;
         let (now, limits) = (self.connections.now.instant, &self.connections.environment.limits);
         let (greeting_time, read_ahead) = (limits.greeting_time, limits.read_ahead);
         let Some((connection, pool)) = self.connections.with_pool(id) else { return };
@@ -116,11 +121,10 @@ impl Server {
         let is_drained = connection.sending.is_none();
         let deadline = match connection.life {
             Life::Open => {
-                let greeting = connection
-                    .protocol
-                    .client()
-                    .is_none()
-                    .then(|| connection.opened + greeting_time);
+                let greeting = earliest(
+                    connection.greeting_deadline(greeting_time),
+                    connection.pass.expiry(clocks),
+                );
                 let orphan =
                     connection.has_input_ended().then(|| connection.last_heard + ORPHAN_TIME);
                 earliest(earliest(greeting, orphan), connection.protocol.deadline())
@@ -167,6 +171,7 @@ impl Server {
     }
 
     pub(super) fn hang_up(&mut self, id: ConnectionId, hangup: Hangup) {
+        self.report_denial(id);
         if let Hangup::Fault(reason) = &hangup {
             self.report(id, &format!("is closed: {reason}"));
         }
@@ -187,12 +192,13 @@ impl Server {
             .connections
             .call(id, self.engine.catalog(), |protocol, cx| protocol.close(cause, scratch, cx));
         let Some(will) = closed else { return };
-        self.engine.submit(id, self.connections.requests.drain(..));
+        self.connections.submit(id, &mut self.engine);
         let until = self.connections.now.instant
             + if self.is_stopping { SHUTDOWN_TIME } else { DRAIN_TIME };
         let Some(connection) = self.connections.touch(id) else { return };
         (connection.life, connection.inbound) = (Life::Draining(until), Inbound::default());
         connection.departure = None;
+        connection.pass.end_check();
         if let Some(layer) = &mut connection.socket.layer {
             layer.close(cause);
         }
@@ -211,12 +217,20 @@ impl Server {
         {
             let (protocol, peer) = (connection.socket.protocol.name(), connection.socket.peer);
             let client = connection.protocol.client().map_or("", |client| client);
-            tracing::info!(%protocol, %peer, ?client, "a connection {}", printable(what));
+            let user = connection.pass.permit.user().map(|user| tracing::field::debug(&**user));
+            tracing::info!(%protocol, %peer, ?client, user, "a connection {}", printable(what));
         }
     }
 }
 
 impl Connection {
+    /// When it must have said who it is, unless it has, or waits for the broker to check that.
+    #[inline]
+    fn greeting_deadline(&self, time: Duration) -> Option<Instant> {
+        (self.protocol.client().is_none() && !self.pass.is_being_checked())
+            .then(|| self.opened + time)
+    }
+
     /// Takes what there is to send, unless a send is in flight.
     #[inline]
     fn next_send(&mut self, pool: &mut Pool) -> Option<Outbox> {

@@ -44,11 +44,13 @@ impl Server {
         settings: &Settings,
         now: Now,
     ) -> Result<Self, StorageError> {
-        let Settings { limits, sync, .. } = settings.clone();
-        let environment = Environment::new(limits.clone(), placement.clone(), store.manifest().run);
+        let Settings { limits, sync, access, .. } = settings.clone();
+        let mut environment =
+            Environment::new(limits.clone(), placement.clone(), store.manifest().run);
+        (environment.secret, environment.seed) = (store.manifest().salt, settings.seed);
         Ok(Self {
             system: System::new(placement.here(), settings.sys_interval, now.instant),
-            engine: Engine::new(store, placement, (limits, sync), (describe, expiry), now)?,
+            engine: Engine::new(store, placement, (limits, sync, access), (describe, expiry), now)?,
             connections: Connections::new(environment, now),
             scratch: Scratch::default(),
             turn: 0,
@@ -137,7 +139,7 @@ impl Server {
     #[inline]
     pub(super) fn submit_requests(&mut self, id: ConnectionId) {
         if !self.connections.requests.is_empty() {
-            self.engine.submit(id, self.connections.requests.drain(..));
+            self.connections.submit(id, &mut self.engine);
         }
     }
 
@@ -154,8 +156,11 @@ impl Server {
         match event {
             Event::Reply { connection: CONTROL, token, reply } => self.answer_control(token, reply),
             Event::Reply { connection, token, reply } => {
-                self.connections.touch(connection);
+                let is_new = self.connections.touch(connection).is_some_and(|it| !it.is_announced);
                 self.call(connection, |protocol, cx| protocol.reply(token, reply, cx));
+                if is_new {
+                    self.announce_arrival(connection);
+                }
             }
             Event::Published { connection, token, outcome } => {
                 if let Some(connection) = self.connections.touch(connection) {
@@ -180,6 +185,7 @@ impl Server {
             }
             Event::Overflow(connection) => self.close(connection, Cause::Overflow),
             Event::TakenOver(connection) => self.close(connection, Cause::TakenOver),
+            Event::Review(scope) => self.review(&scope),
         }
     }
 

@@ -8,7 +8,7 @@ use std::time::Duration;
 use std::{env, fs, iter};
 
 use tempfile::TempDir;
-use tercet::WhenFull;
+use tercet::unstable::auth::{AccessEdit, Declared};
 use tercet::unstable::buffer::round_to_block;
 use tercet::unstable::codec::mqtt::{
     Ack, Connect, Packet, PacketId, Properties, Publish, Qos, ReasonCode, Version, Will,
@@ -17,7 +17,9 @@ use tercet::unstable::engine::{Death, History, QueueKind, QueueSpec, TopicSubscr
 use tercet::unstable::log::{
     Directory, FileName, Image, Kind, LaneReader, LogHead, Manifest, Segment,
 };
+use tercet::{Anonymous, WhenFull};
 
+use crate::script::access::{PASSWORD, logged_in, user};
 use crate::script::mqtt::{Mqtt, lasting};
 use crate::support::fixture::{self, AUDIT, COMPACTED, JOURNALED, ORDERS, PARTITIONS, SEGMENTED};
 use crate::support::groups::{Classic, Groups, Managed, outsider};
@@ -147,8 +149,42 @@ fn assert_sessions_resume(world: &mut World) {
     assert_eq!(sender.next(world), Packet::PubComp(known));
 }
 
+/// The rules leave all else that the fixture holds to anonymous clients.
+fn leave_access(world: &mut World) {
+    let ann = user("ann").with_client("hers").unwrap();
+    world.edit_access([ann, user("root").admin(true)].map(AccessEdit::AddUser));
+    world.add_rules(&[
+        "allow publish,subscribe topic #",
+        "allow publish,subscribe,administer stream *",
+        "allow subscribe,administer group *",
+        "allow publish transaction *",
+        "deny publish topic {user} ann",
+    ]);
+    Mqtt::accepted(world, logged_in(lasting(Version::V5, "owned", u32::MAX), "ann"), false)
+        .disconnect(world);
+}
+
+fn assert_access_resumes(world: &mut World) {
+    for id in ["hers", "owned"] {
+        assert_eq!(
+            Mqtt::connect_with(world, Connect::new(Version::V5, id)).1.reason,
+            ReasonCode::NotAuthorized
+        );
+    }
+    let mut ann = Mqtt::accepted(world, logged_in(lasting(Version::V5, "owned", 1), "ann"), true);
+    ann.publish(world, "ann", b"", Qos::AtLeastOnce);
+    assert_eq!(ann.outcome(world), ReasonCode::NotAuthorized);
+    assert_eq!(world.kafka_line().log_in("root", PASSWORD), Ok(()));
+}
+
+fn open_world(cores: usize) -> World {
+    let mut settings = settings(cores);
+    settings.access = Declared { anonymous: Anonymous::Loopback, ..Declared::default() }.into();
+    World::new(0, settings)
+}
+
 fn make(root: &Path) {
-    let mut world = World::new(0, settings(2));
+    let mut world = open_world(2);
     world.settings.sizes = small_sizes();
     world.settings.sizes.journal_file = 8 << 10;
     world.start().unwrap();
@@ -180,6 +216,7 @@ fn make(root: &Path) {
     leave_transactions(&mut world);
     leave_queues(&mut world);
     leave_sessions(&mut world);
+    leave_access(&mut world);
     world.run_for(Duration::from_millis(100));
     world.stop();
 
@@ -236,7 +273,9 @@ fn every_kind() -> impl Iterator<Item = Kind> {
         Kind::PendingOffset => Some(Kind::ClassicMember),
         Kind::ClassicMember => Some(Kind::ManagedMember),
         Kind::ManagedMember => Some(Kind::Holding),
-        Kind::Holding => None,
+        Kind::Holding => Some(Kind::User),
+        Kind::User => Some(Kind::Rule),
+        Kind::Rule => None,
     })
 }
 
@@ -251,7 +290,7 @@ fn assert_complete_and_readable(root: &Path) {
     assert!(table.all::<LogHead>().unwrap().iter().any(|(_, head)| !head.tombstones.is_empty()));
     assert!(!appends.is_empty());
 
-    let world = &mut World::new(0, settings(3));
+    let world = &mut open_world(3);
     for (path, bytes) in fixture::contents(root) {
         let name = path.file_name().unwrap().to_str().unwrap();
         let directories = [Directory::Root, Directory::Journal, Directory::Segments];
@@ -268,6 +307,7 @@ fn assert_complete_and_readable(root: &Path) {
     assert_queues_resume(world);
     assert_transactions_resume(world);
     assert_groups_resume(world);
+    assert_access_resumes(world);
 
     for cores in [1, 3] {
         let copy = fixture::copy_of(root);

@@ -2,6 +2,7 @@
 //!
 //! `TERCET_SEEDS=FIRST..END` or `TERCET_SEEDS=SEED` chooses the seeds that `seeds` runs.
 
+mod access;
 mod amqp;
 mod clients;
 mod fixture;

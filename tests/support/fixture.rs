@@ -79,6 +79,8 @@ pub fn open(directory: &Path, cores: usize) -> Result<(Broker, TcpStream), terce
     (config.data_dir, config.cores) = (directory.into(), NonZeroUsize::new(cores));
     config.kafka = vec!["0".parse().unwrap()];
     (config.mqtt, config.amqp, config.http) = (vec![], vec![], vec![]);
+    // The fixture has users.
+    config.allow_anonymous = tercet::Anonymous::Loopback;
     let broker = Broker::start(config)?;
     let client = kafka::connect(broker.addresses().kafka.unwrap());
     Ok((broker, client))

@@ -436,6 +436,8 @@ pub enum GroupError {
     Transaction(#[from] TxnError),
     #[error("the broker is starting, or its disk is failing")]
     Unavailable,
+    #[error("the access list does not allow it")]
+    Denied,
 }
 
 pub(super) fn check_names<'a>(

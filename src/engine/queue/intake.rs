@@ -77,6 +77,9 @@ impl Engine {
     ) -> bool {
         let message = delivery.message;
         let must_store = grants.iter().any(|grant| grant.qos.min(message.qos) > Qos::AtMostOnce);
+        if must_store && !self.session_may_receive(id, message.topic) {
+            return false;
+        }
         match self.queues.outlet(id) {
             Some(Outlet::Session(session)) if !must_store => {
                 session.subscriber().filter(|_| intake.is_live).is_some_and(|subscriber| {

@@ -117,6 +117,15 @@ impl Engine {
         self.tell_queues(owner, QueueNote::Leave { group: Box::new(group), subscriber, session });
     }
 
+    /// The shared subscriptions of a connection that has no stored session.
+    pub(in crate::engine) fn shares_of(
+        &self,
+        connection: ConnectionId,
+    ) -> impl Iterator<Item = &Group> {
+        let joined = self.queues.memberships.0.get(&connection);
+        joined.into_iter().flat_map(|joined| &joined.groups).map(|(_, group)| group)
+    }
+
     pub(in crate::engine) fn leave_all(&mut self, connection: ConnectionId) {
         let joined = self.queues.memberships.0.remove(&connection);
         let mut lenders = joined.map(|joined| joined.lenders).unwrap_or_default();

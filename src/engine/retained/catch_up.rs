@@ -262,7 +262,8 @@ impl Engine {
             let mut delivery = Delivery::new(&message, engine.describe, &mut workspace.encodings);
             match recipient {
                 Recipient::Channel(subscriber) => {
-                    let is_delivered = consumers.deliver(subscriber, &[grant], &mut delivery);
+                    let is_delivered = consumers.may_receive(subscriber, message.topic)
+                        && consumers.deliver(subscriber, &[grant], &mut delivery);
                     engine.counters.delivered += u64::from(is_delivered);
                 }
                 Recipient::Queue(id) => {

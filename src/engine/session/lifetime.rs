@@ -22,6 +22,7 @@ const SESSION_COST: usize = 1 << 10;
 #[derive(Serialize, Deserialize)]
 struct StoredSession {
     client: String,
+    user: Option<String>,
     life: Life,
     /// `None` while it has a connection.
     left_at: Option<Timestamp>,
@@ -55,7 +56,13 @@ impl Engine {
         sessions.sort_unstable_by_key(|(id, _)| *id);
         for (id, stored) in sessions {
             let client = Rc::<str>::from(&stored.client[..]);
-            self.queues.insert(id, Outlet::Session(Session::new(client.clone())));
+            self.queues.insert(
+                id,
+                Outlet::Session(Session::new(
+                    client.clone(),
+                    stored.user.as_deref().map(Into::into),
+                )),
+            );
             replaced.extend(self.sessions.by_client.insert(client, id));
             self.start_timers(id, stored);
         }
@@ -75,8 +82,9 @@ impl Engine {
 
     /// A connection has the session. A will that was waiting is not published (MQTT-3.1.3-9).
     pub(super) fn begin_stay(&mut self, id: QueueId, life: Life, will: Option<Will>) {
-        let client = self.session(id).expect("it is being opened").client.to_string();
-        self.put_record(id, &StoredSession { client, life, left_at: None, will });
+        let Session { client, owner, .. } = self.session(id).expect("it is being opened");
+        let (client, user) = (client.to_string(), owner.user.as_deref().map(Into::into));
+        self.put_record(id, &StoredSession { client, user, life, left_at: None, will });
         self.set_timers(id, Timers::default());
     }
 
@@ -139,11 +147,9 @@ impl Engine {
             self.end_session(id);
         } else if timers.will.is_some_and(|due| due <= now) {
             let mut stored = self.record(id);
-            stored
-                .will
-                .take()
-                .into_iter()
-                .for_each(|will| self.publish_will(&will, &stored.client));
+            stored.will.take().into_iter().for_each(|will| {
+                self.publish_will_for(&will, &stored.client, stored.user.as_deref())
+            });
             self.put_record(id, &stored);
             self.set_timers(id, Timers { will: None, ..timers });
         }
@@ -160,7 +166,10 @@ impl Engine {
         self.store.change(Change::delete::<StoredSession>(&id), Urgency::Interval);
         self.empty_window(id);
         self.close_queue(id);
-        stored.will.iter().for_each(|will| self.publish_will(will, &stored.client));
+        stored
+            .will
+            .iter()
+            .for_each(|will| self.publish_will_for(will, &stored.client, stored.user.as_deref()));
         if self.sessions.by_client.get(&stored.client[..]) == Some(&id)
             && let Some((client, _)) = self.sessions.by_client.remove_entry(&stored.client[..])
         {

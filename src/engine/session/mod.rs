@@ -6,11 +6,13 @@
 mod feeds;
 mod lifetime;
 mod opening;
+mod owner;
 pub(super) mod request;
 mod window;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::rc::Rc;
+use std::sync::Arc;
 
 pub(super) use feeds::Feed;
 use foldhash::fast::FixedState;
@@ -43,6 +45,7 @@ impl Stored for Unreleased {
 #[derive(Debug)]
 pub(super) struct Session {
     pub client: Rc<str>,
+    owner: owner::Owner,
     /// Its connection, once that has been told so.
     attached: Option<ConnectionId>,
     quota: Quota,
@@ -51,9 +54,10 @@ pub(super) struct Session {
 }
 
 impl Session {
-    fn new(client: Rc<str>) -> Box<Self> {
+    fn new(client: Rc<str>, user: Option<Arc<str>>) -> Box<Self> {
+        let owner = owner::Owner::new(user);
         let (quota, window, timers) = Default::default();
-        Box::new(Self { client, attached: None, quota, window, timers })
+        Box::new(Self { client, owner, attached: None, quota, window, timers })
     }
 
     pub fn subscriber(&self) -> Option<Subscriber> {
@@ -63,7 +67,8 @@ impl Session {
 
 #[derive(Debug, Default)]
 pub(super) struct Sessions {
-    holders: BTreeMap<Box<str>, ConnectionId>,
+    /// The connection that has each client id, and its user.
+    holders: BTreeMap<Box<str>, (ConnectionId, Option<Arc<str>>)>,
     by_client: BTreeMap<Rc<str>, QueueId>,
     by_connection: HashMap<ConnectionId, QueueId, FixedState>,
     /// Each waits until the connection that it takes over is closed.
@@ -76,7 +81,7 @@ pub(super) struct Sessions {
 
 impl Sessions {
     pub fn holder(&self, client: &str) -> Option<ConnectionId> {
-        self.holders.get(client).copied()
+        self.holders.get(client).map(|(connection, _)| *connection)
     }
 
     /// The stored session that a connection has.

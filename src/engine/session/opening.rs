@@ -4,7 +4,9 @@ use std::collections::VecDeque;
 use std::rc::Rc;
 
 use super::feeds::Feed;
+use super::owner::Owner;
 use super::{Session, Sessions};
+use crate::auth::Permit;
 use crate::engine::deferred::Deferred;
 use crate::engine::queue::{Outlet, QueueId};
 use crate::engine::{
@@ -12,6 +14,7 @@ use crate::engine::{
 };
 use crate::log::{Sequence, Urgency};
 use crate::mesh::Slot;
+use crate::message::Origin;
 
 /// What an opening holds in memory until it is synced, beside its client id and its will.
 const OPENING_COST: usize = 128;
@@ -36,9 +39,23 @@ impl Unsynced {
 }
 
 impl Engine {
-    pub(in crate::engine) fn open_session(&mut self, caller: Caller, opening: Opening) {
-        let old = self.sessions.holders.insert(opening.client[..].into(), caller.connection);
-        self.events.extend(old.map(Event::TakenOver));
+    pub(in crate::engine) fn open_session(
+        &mut self,
+        caller: Caller,
+        mut opening: Opening,
+        permit: &Permit,
+    ) {
+        let user = permit.user().cloned();
+        if self.owner_of_client(&opening.client).is_some_and(|owner| Some(owner) != user) {
+            if !permit.may_evict() {
+                return self.reply(caller, Reply::Opened(Opened::Foreign));
+            }
+            // The other user's backlog is not this one's to read.
+            opening.is_clean = true;
+        }
+        let old =
+            self.sessions.holders.insert(opening.client[..].into(), (caller.connection, user));
+        self.events.extend(old.map(|(connection, _)| Event::TakenOver(connection)));
         self.sessions.opening.push_back((caller, opening));
     }
 
@@ -51,11 +68,16 @@ impl Engine {
             return self.reply(caller, Reply::Opened(Opened::DiskBehind));
         }
         let Opening { client, is_clean, life, will, window } = opening;
+        let user = self.sessions.holders[&client[..]].1.clone();
         let mut stored = self.sessions.by_client.get(&client[..]).copied();
         // Its timer may not have been looked at yet.
         stored.into_iter().for_each(|id| self.run_session_timers(id));
         stored.take_if(|id| self.session(*id).is_none());
-        if let Some(id) = stored.take_if(|_| is_clean) {
+        // An opening that was to evict another user's session may itself have been taken over.
+        let is_foreign =
+            |session: &mut Session| session.owner.user.is_some() && session.owner.user != user;
+        if let Some(id) = stored.take_if(|id| is_clean || self.session(*id).is_some_and(is_foreign))
+        {
             self.end_session(id);
         }
         let id = match stored {
@@ -75,15 +97,16 @@ impl Engine {
             }
             None => {
                 let client = Rc::<str>::from(client);
-                let outlet = Outlet::Session(Session::new(client.clone()));
+                let outlet = Outlet::Session(Session::new(client.clone(), None));
                 let id = self.create_queue(Slot::of_name(&client), outlet);
                 self.sessions.by_client.insert(client, id);
                 id
             }
         };
         self.sessions.by_connection.insert(caller.connection, id);
+        let session = self.session(id).expect("it was found or made");
+        (session.window.width, session.owner) = (window, Owner::new(user));
         self.begin_stay(id, life, will);
-        self.session(id).expect("it was found or made").window.width = window;
         self.after_commit(Deferred::Attach(id, caller, stored.is_some()));
     }
 
@@ -112,6 +135,14 @@ impl Engine {
         session.attached = Some(caller.connection);
         let member = session.subscriber().zip(Some(session.window.width));
         let received = session.window.resume();
+        if self.catalog.policy.has_rules() {
+            let session = self.session(id).expect("it was just seen");
+            let (user, client) = (session.owner.user.clone(), session.client.clone());
+            let permit = self.catalog.permit(user, &client, Origin::Mqtt);
+            if let Err(denial) = self.drop_denied_shares(id, &permit) {
+                tracing::info!(?client, "a shared subscription is ended: {denial}");
+            }
+        }
         let mut kept = Vec::new();
         for (feed, terms) in self.feeds(id).collect::<Vec<_>>() {
             match feed {

@@ -49,6 +49,8 @@ pub enum Opened {
     TooMany,
     /// As many openings wait for the disk as may.
     DiskBehind,
+    /// Another user has the client id.
+    Foreign,
 }
 
 #[derive(Debug)]

@@ -4,7 +4,9 @@
 use bytes::Bytes;
 
 use super::{PartitionId, Stream, StreamError, Streams, Timestamps, record};
+use crate::auth::Permit;
 use crate::batch::{self, Batch, BatchError, NO_TIMESTAMP, Source};
+use crate::engine::access::rights;
 use crate::engine::{Engine, PartitionRequest, Reply};
 use crate::message::{Message, MessageId, Qos};
 use crate::time::Timestamp;
@@ -17,6 +19,7 @@ impl Engine {
         &mut self,
         id: PartitionId,
         request: PartitionRequest,
+        permit: &Permit,
     ) -> Result<PartitionRequest, Option<Reply>> {
         let stream =
             self.catalog.by_id(id.stream).filter(|stream| stream.partition(id.index).is_some());
@@ -40,6 +43,9 @@ impl Engine {
                 (*inflated, self.work) = (*inflated + spent, self.work + spent);
                 let stream = stream.clone();
                 let batch = checked
+                    .and_then(|checked| {
+                        self.check_topics(&stream, &checked.0, permit).map(|()| checked)
+                    })
                     .and_then(|(batch, largest)| self.check_destinations(&stream, batch, largest))
                     .map_err(|error| Reply::Produced(Err(error)))?;
                 Ok(PartitionRequest::Produce { batch, qos })
@@ -47,6 +53,30 @@ impl Engine {
             (request, Some(_)) => Ok(request),
             (request, None) => Err(request.failure(StreamError::NoSuchPartition)),
         }
+    }
+
+    /// Refuses a batch if a record's key or header gives it a topic that its producer may not use.
+    fn check_topics(
+        &mut self,
+        stream: &Stream,
+        bytes: &Bytes,
+        permit: &Permit,
+    ) -> Result<(), StreamError> {
+        if rights::produces_freely(permit, stream) {
+            return Ok(());
+        }
+        let batch = Batch::parse(bytes)?;
+        for record in
+            batch.records(&mut self.streams.scratch, self.limits.inflated_batch)?.flatten()
+        {
+            self.work += ROUTING_COST + record.bytes().len();
+            let topic = record::topic_of(&record, stream, Source::Produced);
+            if let Err(denial) = rights::produce_on(permit, stream, &topic, &self.catalog) {
+                self.access.denial.get_or_insert(denial);
+                return Err(StreamError::Denied);
+            }
+        }
+        Ok(())
     }
 
     /// Whether anything could refuse a record of a batch, as far as can be told without looking.

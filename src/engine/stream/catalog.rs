@@ -1,12 +1,15 @@
-//! The streams that exist, and the queues. One core decides on each, and every core holds a copy.
+//! The streams that exist, the queues, and the users. One core decides on each, and every core holds a copy.
 
 use std::collections::BTreeMap;
+use std::ops::Bound;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use super::{Config, ConfigEdit, FILTERS_CONFIG, Settings, StreamError, Topics};
+use crate::auth::Policy;
+use crate::engine::access::Shadows;
 use crate::engine::{Listings, Request};
 use crate::log::LogId;
 
@@ -175,6 +178,8 @@ pub struct Catalog {
     /// The data directory's lasting identity, which Kafka clients see as the cluster id.
     pub cluster: Uuid,
     pub queues: Listings,
+    pub policy: Arc<Policy>,
+    pub(in crate::engine) shadows: Shadows,
     by_name: BTreeMap<String, Arc<Stream>>,
     by_id: BTreeMap<StreamId, Arc<Stream>>,
     by_uuid: BTreeMap<Uuid, Arc<Stream>>,
@@ -212,6 +217,11 @@ impl Catalog {
 
     pub fn by_uuid(&self, uuid: Uuid) -> Option<&Arc<Stream>> {
         self.by_uuid.get(&uuid)
+    }
+
+    /// In order of name, from `first` on.
+    pub fn streams_from(&self, first: &str) -> impl Iterator<Item = &Arc<Stream>> {
+        self.by_name.range::<str, _>((Bound::Included(first), Bound::Unbounded)).map(|(_, it)| it)
     }
 
     /// In order of name.

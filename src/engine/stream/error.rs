@@ -46,4 +46,6 @@ pub enum StreamError {
     Unknown,
     #[error("the partition is damaged; the broker's log names the file")]
     Damaged,
+    #[error("the access list does not allow it")]
+    Denied,
 }

@@ -70,8 +70,14 @@ impl Engine {
     pub(in crate::engine) fn handle_stream_note(&mut self, note: StreamNote) {
         match note {
             StreamNote::Open(stream) => self.open_stream(&stream),
-            StreamNote::Use(stream) => self.use_stream(stream),
-            StreamNote::Withdraw(id) => self.withdraw_stream(id),
+            StreamNote::Use(stream) => {
+                self.use_stream(stream);
+                self.recast_shadows();
+            }
+            StreamNote::Withdraw(id) => {
+                self.withdraw_stream(id);
+                self.recast_shadows();
+            }
             StreamNote::Close(stream) => {
                 stream.partitions().for_each(|id| self.close_partition(id));
                 self.streams.closed.insert(stream.id());

@@ -31,4 +31,4 @@ pub use lifecycle::StreamNote;
 pub(super) use partition::Streams;
 pub use producers::KnownProducer;
 pub use settings::{Settings, Timestamps};
-pub use topics::Topics;
+pub use topics::{NO_FILTER, Topics};

@@ -18,7 +18,7 @@ struct Loading(Offset);
 
 impl PartitionRequest {
     /// Its reply when it fails. A watch fires, so that the next read learns the reason.
-    pub(super) fn failure(&self, error: StreamError) -> Option<Reply> {
+    pub(in crate::engine) fn failure(&self, error: StreamError) -> Option<Reply> {
         match self {
             PartitionRequest::Produce { .. } => Some(Reply::Produced(Err(error))),
             PartitionRequest::Read { .. } => Some(Reply::Read(Err(error))),

@@ -7,7 +7,7 @@ use crate::message::topic::{
 };
 
 const KEY_LEVEL: &str = "{key}";
-pub(super) const NO_FILTER: &str = "none";
+pub const NO_FILTER: &str = "none";
 const MAX_FILTERS: usize = 1000;
 
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -40,7 +40,7 @@ fn memory_of<'a>(participants: impl IntoIterator<Item = &'a Participant>) -> usi
 }
 
 impl TxnRequest {
-    fn failure(&self, error: TxnError) -> Reply {
+    pub(in crate::engine) fn failure(&self, error: TxnError) -> Reply {
         Reply::Transaction(match self {
             TxnRequest::Begin { .. } => TxnReply::Incarnation(Err(error)),
             TxnRequest::Add(..) | TxnRequest::End { .. } => TxnReply::Done(Err(error)),

@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 use thiserror::Error;
 
+use crate::auth::Resource;
 use crate::engine::stream::PartitionId;
 use crate::time::Timestamp;
 
@@ -84,4 +85,6 @@ pub enum TxnError {
     Busy,
     #[error("the broker's disk is failing, or its transactions take as much memory as they may")]
     Unavailable,
+    #[error("the access list does not allow it")]
+    Denied(Resource),
 }

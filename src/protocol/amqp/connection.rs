@@ -4,23 +4,27 @@ use std::rc::Rc;
 
 use super::fault::{Ends, Fault};
 use super::handshake::{self, MAX_FRAME_SIZE, Phase, Terms};
+use super::sasl;
 use super::session::Session;
 use super::sessions::Sessions;
 use super::settlement::{SessionId, verdict};
 use super::shared::{AWAITED, Shared, socket_has_room};
+use crate::auth::Identity;
 use crate::buffer::{Slice, Writer};
 use crate::codec::amqp::{
     Begin, Close, Condition, DecodeError, Descriptor, End, FrameBody, FrameHeader, FrameKind,
     Performative, Transfer,
 };
 use crate::engine::{Channel, Custody, Grant, Outcome, Publish, Reply, Token};
-use crate::message::Delivery;
+use crate::message::{Delivery, Origin};
 use crate::protocol::{Cause, Context, Hangup, Protocol, Scratch, Step, reader};
 use crate::time::{Instant, Now, earliest};
 
 #[derive(Debug, Default)]
 pub struct Connection {
     phase: Phase,
+    /// Who SASL has shown the client to be, until it opens.
+    identity: Option<Box<Identity>>,
     /// The client's container id.
     client: Option<Rc<str>>,
     terms: Terms,
@@ -90,6 +94,10 @@ impl Connection {
         match (self.phase, performative) {
             (Phase::Open, Performative::Open(open)) => {
                 self.terms = Terms::agree(open, cx.now.instant)?;
+                let identity =
+                    self.identity.take().map_or_else(|| cx.identity_unasked(), |it| Ok(Some(*it)));
+                (identity.and_then(|identity| cx.admit(identity, open.container_id, Origin::Amqp)))
+                    .map_err(|error| Fault::new(Condition::UnauthorizedAccess, error.told()))?;
                 self.client = Some(open.container_id.into());
                 self.phase = Phase::Running;
                 handshake::write_open(cx.out.bytes());
@@ -217,16 +225,18 @@ impl Protocol for Connection {
     ) -> Result<Step<'a>, Hangup> {
         let step = match self.phase {
             Phase::Header | Phase::HeaderAfterSasl => {
-                self.phase = handshake::answer_header(&frame, cx.out.bytes());
+                self.phase = handshake::answer_header(&frame, cx);
                 Step::Done
             }
-            Phase::SaslInit => {
-                self.phase = handshake::answer_sasl(&frame, cx.out.bytes())?;
+            Phase::SaslInit | Phase::SaslResponse => {
+                let (phase, identity) = sasl::answer(self.phase, &frame, cx)?;
+                (self.phase, self.identity) = (phase, identity.map(Box::new));
                 Step::Done
             }
             Phase::Open | Phase::Running => {
                 self.handle_amqp(frame, scratch, cx).map_err(|fault| self.fail(&fault, cx))?
             }
+            Phase::Checking => Step::Again,
             Phase::Closed => Step::Done,
         };
         if self.phase == Phase::Closed { Err(Hangup::Goodbye) } else { Ok(step) }
@@ -234,16 +244,26 @@ impl Protocol for Connection {
 
     #[inline]
     fn wants_frames(&self) -> bool {
-        self.shared.waiting.is_none() && !self.shared.settlements.is_full()
+        self.shared.waiting.is_none()
+            && !self.shared.settlements.is_full()
+            && self.phase != Phase::Checking
     }
 
     fn client(&self) -> Option<&Rc<str>> {
         self.client.as_ref()
     }
 
+    fn review(&mut self, cx: &mut Context<'_>) -> Result<(), Hangup> {
+        self.sessions.end_denied_links(&mut self.shared, cx).map_err(|fault| self.fail(&fault, cx))
+    }
+
     fn reply(&mut self, token: Token, reply: Reply, cx: &mut Context<'_>) -> Result<(), Hangup> {
         let Self { sessions, shared, .. } = self;
         match reply {
+            Reply::Checked(verified) => {
+                let (phase, identity) = sasl::conclude(verified.map(Some), cx)?;
+                (self.phase, self.identity) = (phase, identity.map(Box::new));
+            }
             _ if reader::owns(token) => sessions.hear_reader(token, reply, shared, cx),
             Reply::Consumer(channel, news) => sessions.hear_queue(channel, news, shared, cx),
             Reply::Subscribed(taken) => sessions.subscribed(taken == [true], shared, cx),
@@ -349,6 +369,9 @@ fn fault_of(cause: Cause) -> Option<Fault> {
             (Condition::ResourceLimitExceeded, "a receiver is too far behind its messages")
         }
         Cause::Shutdown => (Condition::ConnectionForced, "the broker is shutting down"),
+        Cause::Revoked | Cause::Expired | Cause::Forbidden => {
+            (Condition::UnauthorizedAccess, cause.describe())
+        }
     };
     Some(Fault::new(condition, reason))
 }

@@ -36,6 +36,10 @@ impl Fault {
         )
     }
 
+    pub fn denied() -> Self {
+        Self::new(Condition::UnauthorizedAccess, "the access list does not allow it")
+    }
+
     pub fn queue_deleted() -> Self {
         Self::new(Condition::ResourceDeleted, "the queue has been deleted")
     }
@@ -65,6 +69,7 @@ impl From<QueueError> for Fault {
             }
             QueueError::NoSuchQueue => Condition::NotFound,
             QueueError::Damaged => Condition::InternalError,
+            QueueError::Denied => Condition::UnauthorizedAccess,
             QueueError::Exists | QueueError::InUse => Condition::ResourceLocked,
             QueueError::TooManyQueues | QueueError::Busy | QueueError::DiskUnavailable => {
                 Condition::ResourceLimitExceeded
@@ -86,7 +91,10 @@ impl From<ReadError> for Fault {
             }
             ReadError::Group(GroupError::KafkaMembers) => Condition::ResourceLocked,
             ReadError::Partition(_, StreamError::NoSuchPartition) => Condition::ResourceDeleted,
-            ReadError::Partition(..) | ReadError::Group(_) => Condition::InternalError,
+            _ if error.is_denial() => Condition::UnauthorizedAccess,
+            ReadError::Partition(..) | ReadError::Group(_) | ReadError::Denied => {
+                Condition::InternalError
+            }
         };
         Self::new(condition, error.to_string())
     }

@@ -1,11 +1,12 @@
-//! The start of a connection (protocol headers, SASL, open), and the timers that open agrees on.
+//! The start of a connection (protocol headers, open), and the timers that open agrees on.
 
 use std::time::Duration;
 
 use super::fault::Fault;
+use super::sasl;
 use crate::codec::amqp::{
-    Condition, EMPTY_FRAME, Frame, FrameBody, MIN_MAX_FRAME_SIZE, Map, Open, ProtocolHeader,
-    SaslCode, SaslFrame, SaslMechanisms, SaslOutcome, Symbol, Symbols,
+    Condition, EMPTY_FRAME, FrameBody, MIN_MAX_FRAME_SIZE, Map, Open, ProtocolHeader, Symbol,
+    Symbols,
 };
 use crate::protocol::{Context, Hangup};
 use crate::time::Instant;
@@ -21,7 +22,7 @@ const LONGEST_SILENCE: Duration = Duration::from_millis(2 * IDLE_TIME_OUT_MS as 
 const SHORTEST_IDLE_TIME_OUT_MS: u32 = 100;
 
 const CONTAINER_ID: &str = "tercet";
-const ANONYMOUS: &str = "ANONYMOUS";
+
 const CAPABILITIES: &[&str] = &["ANONYMOUS-RELAY", "SHARED-SUBS"];
 
 /// What the client must send next.
@@ -30,6 +31,9 @@ pub enum Phase {
     #[default]
     Header,
     SaslInit,
+    SaslResponse,
+    /// Nothing: its password is being checked.
+    Checking,
     HeaderAfterSasl,
     Open,
     Running,
@@ -46,6 +50,10 @@ pub fn header_len(
     let Some(header) = ProtocolHeader::parse(input) else { return Ok(None) };
     let reason = match header {
         ProtocolHeader::Sasl if phase == Phase::HeaderAfterSasl => "the client began SASL twice",
+        ProtocolHeader::Amqp if phase == Phase::Header && cx.identity_unasked().is_err() => {
+            cx.out.bytes().extend_from_slice(&ProtocolHeader::SASL);
+            return Err(Hangup::fault("the client skipped SASL, and a login is required"));
+        }
         ProtocolHeader::Amqp | ProtocolHeader::Sasl => return Ok(Some(ProtocolHeader::LEN)),
         ProtocolHeader::Legacy => {
             "the client speaks AMQP 0-9-1 or another 0-x, which is a different protocol from \
@@ -62,29 +70,13 @@ pub fn header_len(
 }
 
 /// Answers a header that [`header_len`] let through.
-pub fn answer_header(header: &[u8], out: &mut Vec<u8>) -> Phase {
-    out.extend_from_slice(header);
+pub fn answer_header(header: &[u8], cx: &mut Context<'_>) -> Phase {
+    cx.out.bytes().extend_from_slice(header);
     if header != ProtocolHeader::SASL {
         return Phase::Open;
     }
-    SaslMechanisms { mechanisms: Symbols::new(&[ANONYMOUS]) }.encode_frame(0, out);
+    sasl::offer(cx);
     Phase::SaslInit
-}
-
-pub fn answer_sasl(frame: &[u8], out: &mut Vec<u8>) -> Result<Phase, Hangup> {
-    let result = match Frame::parse(frame) {
-        Ok(Some((Frame::Sasl(SaslFrame::Init(init)), _))) if init.mechanism.0 == ANONYMOUS => {
-            Ok(Phase::HeaderAfterSasl)
-        }
-        Ok(Some((Frame::Sasl(SaslFrame::Init(_)), _))) => {
-            Err(Hangup::fault("the client chose a SASL mechanism other than ANONYMOUS"))
-        }
-        Ok(_) => Err(Hangup::fault("the client's first SASL frame is not sasl-init")),
-        Err(error) => Err(Hangup::fault(error)),
-    };
-    let code = if result.is_ok() { SaslCode::Ok } else { SaslCode::Auth };
-    SaslOutcome { code, additional_data: None }.encode_frame(0, out);
-    result
 }
 
 pub fn write_open(out: &mut Vec<u8>) {

@@ -16,6 +16,7 @@ mod handshake;
 pub mod mapping;
 mod outcome;
 mod publisher;
+mod sasl;
 mod session;
 mod sessions;
 mod settlement;

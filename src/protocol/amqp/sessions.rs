@@ -8,6 +8,7 @@ use super::fault::Fault;
 use super::session::Session;
 use super::shared::{Shared, Waiting, socket_has_room};
 use crate::codec::amqp::{Condition, Detach, FrameBody};
+use crate::engine::access::rights;
 use crate::engine::{Channel, ConsumerNews, QueueError, QueueId, QueueReply, QueueResult};
 use crate::protocol::Context;
 
@@ -94,6 +95,31 @@ impl Sessions {
         } else {
             self.of(place).fail(place.handle, &fault, shared, cx);
         }
+    }
+
+    /// Ends the links on queues and streams that the permit no longer allows. One that still waits
+    /// for the engine's answer ends the connection, since that answer would be taken for another's.
+    pub fn end_denied_links(
+        &mut self,
+        shared: &mut Shared,
+        cx: &mut Context<'_>,
+    ) -> Result<(), Fault> {
+        let readers = shared.readers.denied(cx).into_iter();
+        let mut denied: Vec<_> =
+            readers.filter_map(|(id, denial)| Some((*shared.reading.get(&id)?, denial))).collect();
+        for (place, queue) in self.all.values().flatten().flat_map(|session| session.queues()) {
+            denied.extend(
+                rights::consume(&cx.pass.permit, queue, cx.catalog).err().map(|it| (place, it)),
+            );
+        }
+        for (place, denial) in denied {
+            cx.pass.note(denial, cx.now.instant);
+            if shared.is_attaching(place) {
+                return Err(Fault::denied());
+            }
+            self.fail(place, Fault::denied(), shared, cx);
+        }
+        Ok(())
     }
 
     pub fn hear_queue(

@@ -103,7 +103,7 @@ pub fn verdict(outcome: Outcome) -> Result<(), Fault> {
         Refusal::DiskUnavailable | Refusal::RetainedFull | Refusal::QueueFull => {
             Condition::ResourceLimitExceeded
         }
-        Refusal::Reserved => Condition::UnauthorizedAccess,
+        Refusal::Reserved | Refusal::Denied => Condition::UnauthorizedAccess,
         Refusal::Damaged => Condition::InternalError,
     };
     Err(Fault::new(condition, refusal.to_string()))

@@ -45,6 +45,7 @@ pub struct Memory {
     pub starved: Option<PartitionId>,
     /// The client id of the latest request.
     pub client: String,
+    pub login: super::sasl::Login,
 }
 
 /// One call's view of its connection.
@@ -62,7 +63,11 @@ impl Exchange<'_, '_> {
 
     /// Asks the engine. `part` counts something in the request, such as its partitions.
     pub fn ask(&mut self, part: usize, request: Request) {
-        self.cx.requests.push((Token(self.call.0 << PART_BITS | part as u64), request));
+        self.cx.requests.push((self.token(part), request));
+    }
+
+    pub fn token(&self, part: usize) -> Token {
+        Token(self.call.0 << PART_BITS | part as u64)
     }
 }
 

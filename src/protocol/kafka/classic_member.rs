@@ -72,7 +72,10 @@ pub fn start_leave(body: Bytes, exchange: &mut Exchange<'_, '_>) -> Started {
     exchange.ask(awaited.add(0, 0), GroupRequest::Leave(claims).to(&request.group_id));
     gather(response, awaited, move |response, _, reply, _| {
         let result = reply.of_group();
-        let is_for_all = matches!(result, Err(GroupError::Unavailable | GroupError::BadName));
+        let is_for_all = matches!(
+            result,
+            Err(GroupError::Unavailable | GroupError::BadName | GroupError::Denied)
+        );
         let mut codes = codes(result, classic_code_of);
         if is_single || is_for_all {
             (response.error_code, response.members) = (codes.next().unwrap_or(0), Vec::new());

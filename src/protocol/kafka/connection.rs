@@ -10,7 +10,7 @@ use bytes::Bytes;
 
 use super::call::{Call, Exchange, Memory, addressee};
 use super::output::{Output, Response};
-use super::{api, api_versions};
+use super::{api, api_versions, sasl};
 use crate::buffer::{Slice, Writer};
 use crate::codec::kafka::messages::ApiKey;
 use crate::codec::kafka::{self, DecodeError, LENGTH_PREFIX_LEN, RequestHeader};
@@ -64,6 +64,7 @@ impl Connection {
         let RequestHeader { api_key: key, version, correlation_id, .. } = header;
         let (len, asked) = (body.len(), cx.requests.len());
         header.client_id.as_deref().unwrap_or_default().clone_into(&mut self.memory.client);
+        self.memory.login.precede(key, &self.memory.client, cx)?;
         let call = match api::find(key as i16) {
             Some(api) if api.versions.contains(&version) => {
                 let memory = &mut self.memory;
@@ -76,11 +77,30 @@ impl Connection {
             }
         };
         let cost = len + (cx.requests.len() - asked) * PART_COST;
-        self.pending_bytes += cost;
-        let token = self.pending.push(Pending { key, version, correlation_id, cost, call });
-        self.next_call = Token(token.0 + 1);
-        self.alone = (key != ApiKey::Produce).then_some(token);
+        self.push(Pending { key, version, correlation_id, cost, call });
         Ok(())
+    }
+
+    fn start_bare_sasl(&mut self, message: &[u8], cx: &mut Context<'_>) -> Result<(), Hangup> {
+        let exchange =
+            &mut Exchange { version: 0, call: self.next_call, memory: &mut self.memory, cx };
+        let call = sasl::start_message(message, exchange)?;
+        self.push(Pending {
+            key: ApiKey::SaslAuthenticate,
+            version: 0,
+            correlation_id: 0,
+            cost: 0,
+            call,
+        });
+        Ok(())
+    }
+
+    fn push(&mut self, pending: Pending) {
+        let is_alone = pending.key != ApiKey::Produce;
+        self.pending_bytes += pending.cost;
+        let token = self.pending.push(pending);
+        self.next_call = Token(token.0 + 1);
+        self.alone = is_alone.then_some(token);
     }
 
     fn with_call(
@@ -115,6 +135,9 @@ impl Connection {
                 break;
             }
         }
+        if self.client.is_none() && cx.pass.is_inside() {
+            self.client = Some(self.memory.client[..].into());
+        }
         self.deadline = self.alone.and_then(|call| self.pending.get_mut(call)?.call.deadline());
         Ok(())
     }
@@ -123,6 +146,9 @@ impl Connection {
 impl Protocol for Connection {
     fn frame_len(&mut self, input: &[u8], cx: &mut Context<'_>) -> Result<Option<usize>, Hangup> {
         let limits = &cx.environment.limits;
+        if self.memory.login.is_bare() {
+            return kafka::frame_len(input, limits.greeting).map_err(Hangup::fault);
+        }
         let len = kafka::frame_len(input, limits.request).map_err(Hangup::fault)?;
         if self.client.is_some() {
             return Ok(len);
@@ -130,7 +156,12 @@ impl Protocol for Connection {
         // Kafka has no greeting: any request may come first, so only its key shows it to be one.
         match input.get(LENGTH_PREFIX_LEN..).and_then(<[u8]>::first_chunk) {
             None => Ok(None),
-            Some(&key) if api::find(i16::from_be_bytes(key)).is_some() => Ok(len),
+            Some(&key)
+                if api::find(i16::from_be_bytes(key)).is_some()
+                    && cx.identity_unasked().is_ok() =>
+            {
+                Ok(len)
+            }
             Some(_) => kafka::frame_len(input, limits.greeting).map_err(Hangup::fault),
         }
     }
@@ -141,9 +172,13 @@ impl Protocol for Connection {
         _: &'a mut Scratch,
         cx: &mut Context<'_>,
     ) -> Result<Step<'a>, Hangup> {
+        if self.memory.login.is_bare() {
+            self.start_bare_sasl(&frame[LENGTH_PREFIX_LEN..], cx)?;
+            return self.advance(cx).map(|()| Step::Done);
+        }
         let (header, body) =
             kafka::decode_request_header(frame.to_shared()).map_err(Hangup::fault)?;
-        self.client.get_or_insert_with(|| header.client_id.as_deref().unwrap_or_default().into());
+
         if header.api_key == ApiKey::Produce {
             self.start(header, body, cx)?;
         } else {

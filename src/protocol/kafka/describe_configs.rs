@@ -5,6 +5,7 @@ use bytes::Bytes;
 use super::call::{Exchange, Started, answer};
 use super::cluster;
 use super::error::{self, Refusal};
+use crate::auth::Resource;
 use crate::codec::kafka::messages::describe_configs_request::DescribeConfigsResource;
 use crate::codec::kafka::messages::describe_configs_response::{
     DescribeConfigsResourceResult, DescribeConfigsResult, DescribeConfigsSynonym,
@@ -119,6 +120,9 @@ fn find(wanted: &DescribeConfigsResource, cx: &Context<'_>) -> Result<Vec<Entry>
     match wanted.resource_type {
         resource::TOPIC if check_name(name).is_err() => {
             Err((ResponseError::InvalidTopicException, "no topic can have that name"))
+        }
+        resource::TOPIC if !cx.pass.permit.knows(Resource::Stream, name) => {
+            Err(error::TOPIC_DENIED)
         }
         resource::TOPIC => {
             Ok(entries_of(cx.catalog.by_name(name).ok_or(error::NO_SUCH_TOPIC)?).collect())

@@ -24,11 +24,12 @@ const CONSUMER_MEMBER: i8 = 1;
 
 pub fn start(body: Bytes, exchange: &mut Exchange<'_, '_>) -> Started {
     let request: DescribeGroupsRequest = exchange.decode(body)?;
-    let operations = group::authorized_operations(request.include_authorized_operations);
+    let are_wanted = request.include_authorized_operations;
     let (mut response, mut awaited, mut seen) =
         (DescribeGroupsResponse::default(), Awaited::default(), HashSet::new());
     for id in request.groups.into_iter().filter(|id| seen.insert(id.clone())) {
         exchange.ask(awaited.add(response.groups.len(), 0), GroupRequest::Describe.to(&id));
+        let operations = group::authorized_operations(are_wanted, &id, exchange);
         let described = classic::DescribedGroup::default().with_group_id(id);
         response.groups.push(described.with_authorized_operations(operations));
     }
@@ -79,7 +80,7 @@ fn classic_member(member: ClassicMember) -> classic::DescribedGroupMember {
 
 pub fn start_managed(body: Bytes, exchange: &mut Exchange<'_, '_>) -> Started {
     let request: ConsumerGroupDescribeRequest = exchange.decode(body)?;
-    let operations = group::authorized_operations(request.include_authorized_operations);
+    let are_wanted = request.include_authorized_operations;
     let (mut response, mut awaited, mut seen) =
         (ConsumerGroupDescribeResponse::default(), Awaited::default(), HashSet::new());
     for id in request.group_ids.into_iter().filter(|id| seen.insert(id.clone())) {
@@ -91,7 +92,7 @@ pub fn start_managed(body: Bytes, exchange: &mut Exchange<'_, '_>) -> Started {
         }
         response.groups.push(described.with_group_id(id));
     }
-    gather(response, awaited, move |response, (at, _), reply, _| {
+    gather(response, awaited, move |response, (at, _), reply, exchange| {
         let described = &mut response.groups[at];
         match reply.of_group() {
             Ok(GroupReply::Described(Description {
@@ -105,7 +106,8 @@ pub fn start_managed(body: Bytes, exchange: &mut Exchange<'_, '_>) -> Started {
                     epoch.saturating_add((summary.state == State::Assigning).into());
                 (described.assignment_epoch, described.assignor_name) = (epoch, text(strategy));
                 described.members = members.into_iter().map(managed_member).collect();
-                described.authorized_operations = operations;
+                described.authorized_operations =
+                    group::authorized_operations(are_wanted, &described.group_id, exchange);
             }
             other => {
                 let error = other.err().unwrap_or(GroupError::OtherProtocol);

@@ -6,6 +6,7 @@ use bytes::Bytes;
 
 use super::call::{Awaited, Exchange, Started, gather};
 use super::cluster;
+use crate::auth::Resource;
 use crate::codec::kafka::StrBytes;
 use crate::codec::kafka::messages::describe_log_dirs_response::{
     DescribeLogDirsPartition, DescribeLogDirsResult, DescribeLogDirsTopic,
@@ -40,6 +41,9 @@ pub fn start(body: Bytes, exchange: &mut Exchange<'_, '_>) -> Started {
     let mut awaited = Awaited::default();
     for (stream, partitions) in by_stream {
         let stream = catalog.by_id(stream).expect("it was just found");
+        if !exchange.cx.pass.permit.knows(Resource::Stream, stream.name()) {
+            continue;
+        }
         let mut topic = DescribeLogDirsTopic::default().with_name(cluster::name_of(stream));
         for id in partitions {
             let part = awaited.add(directory.topics.len(), topic.partitions.len());

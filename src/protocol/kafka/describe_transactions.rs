@@ -6,6 +6,7 @@ use bytes::Bytes;
 
 use super::call::{Awaited, Exchange, Started, gather};
 use super::cluster;
+use crate::auth::Resource;
 use crate::codec::kafka::messages::describe_transactions_response::{TopicData, TransactionState};
 use crate::codec::kafka::messages::{
     DescribeTransactionsRequest, DescribeTransactionsResponse, ListTransactionsRequest,
@@ -45,7 +46,9 @@ pub fn start(body: Bytes, exchange: &mut Exchange<'_, '_>) -> Started {
         (DescribeTransactionsResponse::default(), Awaited::default(), HashSet::new());
     for id in request.transactional_ids.into_iter().filter(|id| seen.insert(id.clone())) {
         let mut error = ResponseError::InvalidRequest;
-        if !id.is_empty() {
+        if !exchange.cx.pass.permit.knows(Resource::Transaction, &id) {
+            error = ResponseError::TransactionalIdAuthorizationFailed;
+        } else if !id.is_empty() {
             let request = Request::Transaction(Box::new((id.to_string(), TxnRequest::Describe)));
             exchange.ask(awaited.add(response.transaction_states.len(), 0), request);
             error = ResponseError::TransactionalIdNotFound;
@@ -87,11 +90,12 @@ pub fn start_list(body: Bytes, exchange: &mut Exchange<'_, '_>) -> Started {
     for core in exchange.cx.environment.placement.all() {
         exchange.ask(awaited.add(0, 0), Request::ListTransactions(core));
     }
-    gather(response, awaited, move |response, _, reply, _| {
+    gather(response, awaited, move |response, _, reply, exchange| {
         let Reply::Transaction(TxnReply::Listed(listed)) = reply else { return };
         for (id, current, state) in listed {
             if (states.is_empty() || states.contains(&name_of(state)))
                 && (producers.is_empty() || producers.contains(&current.producer))
+                && exchange.cx.pass.permit.knows(Resource::Transaction, &id)
             {
                 response.transaction_states.push(
                     list_transactions_response::TransactionState::default()

@@ -1,5 +1,6 @@
 //! Kafka's error code for each of the engine's errors.
 
+use crate::auth::Resource;
 use crate::batch::BatchError;
 use crate::codec::kafka::{ResponseError, StrBytes};
 use crate::engine::stream::StreamError;
@@ -11,6 +12,9 @@ pub type Refusal = (ResponseError, &'static str);
 pub const NO_SUCH_TOPIC: Refusal =
     (ResponseError::UnknownTopicOrPartition, "there is no such topic");
 
+pub const TOPIC_DENIED: Refusal =
+    (ResponseError::TopicAuthorizationFailed, "the access list does not allow it");
+
 /// The longest name that is stored, since older versions give a string a 16-bit length.
 pub const LONGEST_ID: usize = i16::MAX as usize;
 
@@ -20,6 +24,7 @@ const MAX_MESSAGE_LEN: usize = 1024;
 pub fn code_of(error: &StreamError) -> ResponseError {
     match error {
         StreamError::BadName => ResponseError::InvalidTopicException,
+        StreamError::Denied => ResponseError::TopicAuthorizationFailed,
         StreamError::Exists => ResponseError::TopicAlreadyExists,
         StreamError::BadPartitionCount { .. } | StreamError::NotMorePartitions { .. } => {
             ResponseError::InvalidPartitions
@@ -93,6 +98,11 @@ pub fn refuse((code, reason): Refusal) -> (i16, Option<StrBytes>) {
 pub fn of_transaction(error: TxnError, knows_fencing: bool) -> ResponseError {
     match error {
         TxnError::BadTimeout => ResponseError::InvalidTransactionTimeout,
+        TxnError::Denied(Resource::Transaction) => {
+            ResponseError::TransactionalIdAuthorizationFailed
+        }
+        TxnError::Denied(Resource::Group) => ResponseError::GroupAuthorizationFailed,
+        TxnError::Denied(_) => ResponseError::TopicAuthorizationFailed,
         TxnError::UnknownProducer => ResponseError::InvalidProducerIdMapping,
         TxnError::Fenced if knows_fencing => ResponseError::ProducerFenced,
         TxnError::Fenced => ResponseError::InvalidProducerEpoch,

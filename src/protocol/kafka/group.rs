@@ -3,13 +3,17 @@
 use std::time::Duration;
 
 use super::call::Exchange;
+use crate::auth::{Action, Resource};
 use crate::codec::kafka::{ResponseError, StrBytes};
 use crate::engine::group::{Claim, GroupError, GroupReply, GroupResult, Profile, State};
 
 /// How much of a client's id goes into its member id.
 const LONGEST_PREFIX: usize = 255;
-/// READ, DELETE, DESCRIBE, DESCRIBE_CONFIGS and ALTER_CONFIGS: all that there are for a group.
-const ALL_OPERATIONS: i32 = 1 << 3 | 1 << 6 | 1 << 8 | 1 << 10 | 1 << 11;
+/// READ, DESCRIBE and DESCRIBE_CONFIGS; and DELETE, DESCRIBE and both of those for configs.
+const OPERATIONS: [(Action, i32); 2] = [
+    (Action::Subscribe, 1 << 3 | 1 << 8 | 1 << 10),
+    (Action::Administer, 1 << 6 | 1 << 8 | 1 << 10 | 1 << 11),
+];
 
 pub fn text(text: impl Into<String>) -> StrBytes {
     StrBytes::from_string(text.into())
@@ -45,8 +49,11 @@ pub fn host(profile: &Profile) -> StrBytes {
     text(format!("/{}", profile.host))
 }
 
-pub fn authorized_operations(are_wanted: bool) -> i32 {
-    if are_wanted { ALL_OPERATIONS } else { i32::MIN }
+pub fn authorized_operations(are_wanted: bool, group: &str, exchange: &Exchange<'_, '_>) -> i32 {
+    let allowed = OPERATIONS
+        .into_iter()
+        .filter(|(action, _)| exchange.cx.pass.permit.allows(*action, Resource::Group, group));
+    if are_wanted { allowed.fold(0, |all, (_, bits)| all | bits) } else { i32::MIN }
 }
 
 pub fn name_of(state: State) -> &'static str {
@@ -76,6 +83,7 @@ pub fn codes(
 pub fn code_of(error: &GroupError) -> ResponseError {
     match error {
         GroupError::BadName => ResponseError::InvalidGroupId,
+        GroupError::Denied => ResponseError::GroupAuthorizationFailed,
         GroupError::NameTooLong => ResponseError::InvalidRequest,
         GroupError::NotFound | GroupError::OtherProtocol | GroupError::TetheredMembers => {
             ResponseError::GroupIdNotFound

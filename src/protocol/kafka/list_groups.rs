@@ -7,6 +7,7 @@ use bytes::Bytes;
 use super::call::{Awaited, Exchange, Started, gather};
 use super::consumer_protocol::CONSUMER;
 use super::group::{self, text};
+use crate::auth::Resource;
 use crate::codec::kafka::StrBytes;
 use crate::codec::kafka::messages::list_groups_response::ListedGroup;
 use crate::codec::kafka::messages::{GroupId, ListGroupsRequest, ListGroupsResponse};
@@ -26,12 +27,15 @@ pub fn start(body: Bytes, exchange: &mut Exchange<'_, '_>) -> Started {
     for core in exchange.cx.environment.placement.all() {
         exchange.ask(awaited.add(0, 0), Request::ListGroups(core));
     }
-    gather(ListGroupsResponse::default(), awaited, move |response, _, reply, _| {
+    gather(ListGroupsResponse::default(), awaited, move |response, _, reply, exchange| {
         let Ok(GroupReply::Listed(listed)) = reply.of_group() else { return };
         for (name, summary) in listed {
             let state = group::name_of(summary.state);
             let group_type = if summary.protocol_type.is_some() { "classic" } else { "consumer" };
-            if wants_state(state) && wants_type(group_type) {
+            if wants_state(state)
+                && wants_type(group_type)
+                && exchange.cx.pass.permit.knows(Resource::Group, &name)
+            {
                 response.groups.push(
                     ListedGroup::default()
                         .with_group_id(GroupId(text(name)))

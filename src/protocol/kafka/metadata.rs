@@ -9,12 +9,14 @@ use super::call::{Awaited, Call, Exchange, Started};
 use super::cluster::{self, name_of};
 use super::error;
 use super::output::Response;
+use crate::auth::{Action, Resource};
 use crate::codec::kafka::ResponseError;
 use crate::codec::kafka::messages::metadata_request::MetadataRequestTopic;
 use crate::codec::kafka::messages::metadata_response::{
     MetadataResponseBroker, MetadataResponsePartition, MetadataResponseTopic,
 };
 use crate::codec::kafka::messages::{MetadataRequest, MetadataResponse, TopicName};
+use crate::engine::access::rights;
 use crate::engine::stream::{Catalog, NewStream, Stream, StreamError, check_name};
 use crate::engine::{Reply, Request};
 use crate::log::LEADER_EPOCH;
@@ -38,7 +40,10 @@ pub fn start(body: Bytes, exchange: &mut Exchange<'_, '_>) -> Started {
     let Some(wanted) =
         request.topics.filter(|topics| !topics.is_empty() || version >= NULL_MEANS_ALL_SINCE)
     else {
-        call.topics.extend(catalog.streams().map(|stream| describe(stream)));
+        let known = catalog
+            .streams()
+            .filter(|it| exchange.cx.pass.permit.knows(Resource::Stream, it.name()));
+        call.topics.extend(known.map(|stream| describe(stream)));
         return Ok(Box::new(call));
     };
     // A stream is described once however often it is named, so that the catalogue bounds the work.
@@ -86,13 +91,21 @@ impl Metadata {
         may_create: bool,
         exchange: &mut Exchange<'_, '_>,
     ) -> MetadataResponseTopic {
+        if exchange
+            .cx
+            .logged(rights::know(&exchange.cx.pass.permit, Resource::Stream, &name))
+            .is_err()
+        {
+            return failed(Some(name), ResponseError::TopicAuthorizationFailed);
+        }
         if let Some(stream) = exchange.cx.catalog.by_name(&name) {
             return describe(stream);
         }
         if let Err(error) = check_name(&name) {
             return failed(Some(name), error::code_of(&error));
         }
-        if may_create {
+        if may_create && exchange.cx.pass.permit.allows(Action::Administer, Resource::Stream, &name)
+        {
             let new = NewStream { name: name.to_string(), ..NewStream::default() };
             exchange.ask(self.awaited.add(self.topics.len(), 0), Request::CreateStream(new.into()));
         }

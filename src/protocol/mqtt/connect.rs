@@ -3,15 +3,18 @@
 use std::time::Duration;
 
 use super::inbound::TOPIC_ALIASES;
+use super::login::Entrant;
 use super::outbound::Outbound;
 use super::reasons::Reasons;
 use super::{BARE_ANSWER_LEN, Connection, Session, Violation};
+use crate::auth::LoginError;
 use crate::codec::mqtt::{
     self as codec, ConnAck, Connect, FixedHeader, Properties, Property, ReasonCode, Version,
 };
+use crate::engine::access::rights;
 use crate::engine::{Life, Opened, Opening, Publish, Request, Target, Token, Will};
 use crate::mesh::Slot;
-use crate::message::topic;
+use crate::message::{Origin, topic};
 use crate::protocol::{Context, Scratch, Step};
 
 /// What CONNACK will say, while the engine opens the session.
@@ -61,22 +64,19 @@ pub(super) fn life(asked: u32, cx: &Context<'_>) -> Life {
 }
 
 impl Connection {
+    /// `entrant` is given once a login that took more than this packet has succeeded.
     pub(super) fn connect<'a>(
         &mut self,
         header: FixedHeader,
         body: &[u8],
+        entrant: Option<Entrant>,
         cx: &mut Context<'_>,
     ) -> Result<Step<'a>, Violation> {
         let connect = Connect::decode(header, body)?;
         let Connect { version, properties, .. } = connect;
         self.reasons = Reasons::asked_by(&connect);
         let keep_alive = keep_alive(&connect, cx)?;
-        if properties.authentication_method().is_some() {
-            return Err(Violation::new(
-                ReasonCode::BadAuthenticationMethod,
-                "no method of authentication is offered",
-            ));
-        }
+
         // A will under `$SYS` could never be published.
         let will = connect.will.filter(|will| !topic::is_reserved(will.topic));
         let will = will.map(|will| will_of(&will).map(Box::new)).transpose()?;
@@ -96,8 +96,26 @@ impl Connection {
             given if placement.owns(Slot::of_name(given)) => None,
             given => return Ok(Step::MoveTo(placement.owner(Slot::of_name(given)))),
         };
+        let entrant = match entrant {
+            None => self.begin_login(&connect, (header, body), cx)?,
+            known => known,
+        };
+        let Some(Entrant { identity, properties: proof }) = entrant else { return Ok(Step::Done) };
+        cx.admit(identity, assigned.as_deref().unwrap_or(connect.client_id), Origin::Mqtt)?;
+        if let Some(will) = &will {
+            rights::publish(
+                &cx.pass.permit,
+                Target::new(will.target_kind, &will.target),
+                cx.catalog,
+            )
+            .map_err(|denial| {
+                Violation(ReasonCode::NotAuthorized, format!("its will: {denial}"))
+            })?;
+        }
+
         let life = life(asked_expiry(&connect), cx);
-        let greeting = Greeting::new(&connect, assigned.as_deref(), keep_alive, life, cx);
+        let mut greeting = Greeting::new(&connect, assigned.as_deref(), keep_alive, life, cx);
+        greeting.properties.extend(proof);
         self.reasons.check_room(BARE_ANSWER_LEN + greeting.properties.len())?;
         let client = assigned.unwrap_or_else(|| connect.client_id.to_owned());
         let opening = Opening {
@@ -140,6 +158,7 @@ impl Connection {
         let resumed = match opened {
             Opened::Passing => None,
             Opened::Stored(resumed) => Some(resumed),
+            Opened::Foreign => return Err(LoginError::ClientTaken.into()),
             Opened::DiskBehind => {
                 let detail = "too many sessions wait for the broker's disk";
                 return Err(Violation::new(ReasonCode::ServerUnavailable, detail));

@@ -153,6 +153,7 @@ impl Inbound {
                 Outcome::Unknown if !version.is_v5() => {
                     return Err(Hangup::fault(WRITE_FAILED));
                 }
+                Outcome::Refused(Refusal::Denied) => ReasonCode::NotAuthorized,
                 Outcome::Refused(Refusal::NoSuchStream | Refusal::NoSuchQueue) => {
                     ReasonCode::TopicNameInvalid
                 }

@@ -5,6 +5,7 @@
 mod aliases;
 mod connect;
 mod inbound;
+mod login;
 pub mod mapping;
 mod outbound;
 mod queues;
@@ -27,6 +28,7 @@ use self::receipts::{Fate, Receipt};
 use self::streams::Streams;
 use self::subscribe::Awaited;
 use super::{Cause, Context, Hangup, Protocol, Scratch, Step, Tally, reader};
+use crate::auth::Denial;
 use crate::buffer::{Slice, Writer};
 use crate::codec::mqtt::{
     self as codec, AckKind, ConnAck, DecodeError, Disconnect, FixedHeader, PINGRESP, Packet,
@@ -53,6 +55,12 @@ impl Violation {
     }
 }
 
+impl From<Denial> for Violation {
+    fn from(denial: Denial) -> Self {
+        Self::new(ReasonCode::NotAuthorized, denial)
+    }
+}
+
 impl From<DecodeError> for Violation {
     fn from(error: DecodeError) -> Self {
         Self::new(error.reason_code(), error)
@@ -65,6 +73,7 @@ pub struct Connection {
     version: Option<Version>,
     /// Known once CONNECT is decoded.
     reasons: Reasons,
+    login: Option<Box<login::Login>>,
     session: Option<Session>,
 }
 
@@ -104,7 +113,7 @@ impl Connection {
     /// Says why, as far as the version can.
     #[cold]
     fn refuse(&self, Violation(reason, detail): Violation, cx: &mut Context<'_>) -> Hangup {
-        self.say_goodbye(reason, &detail, cx);
+        self.say_goodbye(reason, login::told(reason, &detail), cx);
         Hangup::Fault(detail.into())
     }
 
@@ -119,7 +128,10 @@ impl Connection {
             }
             // CONNACK has no code for these, so a client that still waits for it is told nothing.
             (_, None)
-                if matches!(reason, SessionTakenOver | ServerShuttingDown | KeepAliveTimeout) =>
+                if matches!(
+                    reason,
+                    SessionTakenOver | ServerShuttingDown | KeepAliveTimeout | MaximumConnectTime
+                ) =>
             {
                 Ok(())
             }
@@ -134,6 +146,8 @@ impl Connection {
                         | UnsupportedProtocolVersion
                         | QuotaExceeded
                         | ServerUnavailable
+                        | BadUserNameOrPassword
+                        | NotAuthorized
                 ) =>
             {
                 ConnAck::new(reason).encode(Version::V311, out)
@@ -152,6 +166,7 @@ impl Connection {
         let limits = &cx.environment.limits;
         let limit = match (&self.session, header.packet_type()) {
             (Some(_), _) => limits.message,
+            (None, _) if self.login.is_some() => limits.greeting,
             (None, PacketType::Connect) => {
                 self.version = codec::Connect::peek_version(&input[header.header_len()..]).ok();
                 limits.greeting
@@ -288,14 +303,19 @@ impl Protocol for Connection {
     ) -> Result<Step<'a>, Hangup> {
         let header = FixedHeader::parse(&frame).ok().flatten().expect("the frame was measured");
         let body = &frame.bytes()[header.header_len()..];
-        let result = match &mut self.session {
-            None => self.connect(header, body, cx),
-            Some(session) if header.packet_type() == PacketType::Publish => {
+        let is_auth = header.packet_type() == PacketType::Auth;
+        let result = match (self.is_logging_in() || is_auth, &mut self.session) {
+            (true, _) if header.packet_type() == PacketType::Disconnect => {
+                return Err(Hangup::Goodbye);
+            }
+            (true, _) => self.authenticate(header, body, cx).map(|()| Step::Done),
+            (_, None) => self.connect(header, body, None, cx),
+            (_, Some(session)) if header.packet_type() == PacketType::Publish => {
                 codec::Publish::decode(header, body, session.version)
                     .map_err(Violation::from)
                     .and_then(|publish| session.inbound.accept(&publish, frame, scratch))
             }
-            Some(session) => {
+            (_, Some(session)) => {
                 let packet = Packet::decode(header, body, session.version).map_err(Violation::from);
                 match packet.and_then(|packet| session.handle_control(packet, cx)) {
                     Ok(None) => {
@@ -313,16 +333,33 @@ impl Protocol for Connection {
     }
 
     fn wants_frames(&self) -> bool {
-        self.session.as_ref().is_none_or(|session| {
-            !session.waits_for_disk() && session.awaited.is_none() && session.inbound.has_room()
-        })
+        self.session.as_ref().map_or_else(
+            || !self.is_being_checked(),
+            |session| {
+                !session.waits_for_disk() && session.awaited.is_none() && session.inbound.has_room()
+            },
+        )
     }
 
     fn client(&self) -> Option<&Rc<str>> {
         self.session.as_ref().map(|session| &session.client)
     }
 
+    fn is_welcome(&self) -> bool {
+        self.session.as_ref().is_some_and(|session| session.greeting.is_none())
+    }
+
+    /// MQTT has no other way to tell a client that a subscription has ended than to disconnect it.
+    fn review(&mut self, cx: &mut Context<'_>) -> Result<(), Hangup> {
+        let Some(session) = &self.session else { return Ok(()) };
+        let ruling = session.review_queues(cx).and_then(|()| session.review_streams(cx));
+        ruling.map_err(|denial| self.refuse(denial.into(), cx))
+    }
+
     fn reply(&mut self, token: Token, reply: Reply, cx: &mut Context<'_>) -> Result<(), Hangup> {
+        if let Reply::Checked(verified) = reply {
+            return self.checked(verified, cx);
+        }
         let Some(session) = &mut self.session else { return Ok(()) };
         if session.waits_for_disk() {
             session.extend_deadline(cx.now.instant);
@@ -437,11 +474,17 @@ impl Protocol for Connection {
         let session = self.session.as_mut()?;
         session.return_receipts(true, cx);
         session.close_streams(cx);
+        if cause == Cause::Revoked {
+            session.will = None;
+            stored::tell(SessionRequest::Farewell { life: None, keeps_will: false }, cx);
+        }
         let reason = match cause {
             Cause::Gone | Cause::Silent => None,
             Cause::TakenOver => Some(ReasonCode::SessionTakenOver),
             Cause::Overflow => Some(ReasonCode::QuotaExceeded),
             Cause::Shutdown => Some(ReasonCode::ServerShuttingDown),
+            Cause::Revoked | Cause::Forbidden => Some(ReasonCode::NotAuthorized),
+            Cause::Expired => Some(ReasonCode::MaximumConnectTime),
         };
         reason.into_iter().for_each(|reason| self.say_goodbye(reason, cause.describe(), cx));
         // The session ends here, so a will's delay is over too (MQTT-3.1.2-8). A client that was

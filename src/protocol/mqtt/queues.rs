@@ -15,6 +15,7 @@ use super::subscribe::Wait;
 use super::{Session, Violation};
 use crate::buffer::Writer;
 use crate::codec::mqtt::ReasonCode;
+use crate::engine::access::rights::{self, Ruling};
 use crate::engine::{
     Channel, Consumption, Custody, Grant, Loan, Pace, QueueId, QueueReply, QueueRequest,
     QueueResult, Request, SessionRequest, Token,
@@ -156,6 +157,17 @@ impl Session {
         {
             cx.requests.push((UNAWAITED, Request::Cancel(channel, refused.queue)));
         }
+    }
+
+    pub(super) fn review_queues(&self, cx: &Context<'_>) -> Ruling {
+        let mut all = self.queues.iter().flat_map(|queues| queues.by_channel.values());
+        all.try_for_each(|it| {
+            rights::consume(
+                &cx.pass.permit,
+                &it.filter[QUEUE_PREFIX.len()..it.prefix_len],
+                cx.catalog,
+            )
+        })
     }
 
     /// MQTT has no other way to tell a client that a subscription has ended than to disconnect it.

@@ -15,6 +15,7 @@ use super::stored::{UNAWAITED, tell};
 use super::subscribe::{SHARE_PREFIX, Source, Wait};
 use super::{Session, Violation};
 use crate::codec::mqtt::ReasonCode;
+use crate::engine::access::rights::Ruling;
 use crate::engine::group::GroupError;
 use crate::engine::stream::Stream;
 use crate::engine::{Grant, Reply, Request, SessionRequest, Token};
@@ -122,6 +123,7 @@ fn violation(error: ReadError) -> Violation {
         ReadError::TooMany | ReadError::Group(GroupError::Full(_)) => {
             Violation::new(ReasonCode::QuotaExceeded, error)
         }
+        _ if error.is_denial() => Violation::new(ReasonCode::NotAuthorized, error),
         _ => Violation::new(ReasonCode::ImplementationSpecificError, error),
     }
 }
@@ -256,6 +258,11 @@ impl Session {
             streams.save_at.get_or_insert(cx.now.instant + SAVE_PROGRESS_AFTER);
         }
         result
+    }
+
+    pub(super) fn review_streams(&self, cx: &Context<'_>) -> Ruling {
+        let denied = self.streams.as_ref().and_then(|streams| streams.readers.denied(cx).pop());
+        denied.map_or(Ok(()), |(_, denial)| Err(denial))
     }
 
     pub(super) fn finish_record(&mut self, place: Place, cx: &Context<'_>) {

@@ -9,10 +9,12 @@ use smallvec::SmallVec;
 
 use super::inbound::{QUEUE_PREFIX, STREAM_PREFIX};
 use super::{Session, Violation};
+use crate::auth::{Action, Denial, Extent, Resource};
 use crate::codec::mqtt::{
     PacketId, Properties, ReasonCode, RetainHandling, SubAck, Subscribe, SubscribeOptions,
     UnsubAck, Unsubscribe,
 };
+use crate::engine::access::rights::{self, Ruling};
 use crate::engine::{Channel, Grant, Group, Request, SendRetained, Token};
 use crate::message::{Qos, flat, topic};
 use crate::protocol::Context;
@@ -72,6 +74,29 @@ impl<'a> Source<'a> {
             }
         } else {
             Ok(Self::Topics)
+        }
+    }
+
+    /// A filter that is wider than the client's rights is taken, and brings only what they allow.
+    fn check(self, filter: &str, cx: &Context<'_>) -> Ruling {
+        let permit = &cx.pass.permit;
+        match self {
+            Self::Topics if permit.extent(Action::Subscribe, filter) == Extent::None => {
+                Err(Denial::new(Action::Subscribe, Resource::Topic, filter))
+            }
+            Self::Topics => Ok(()),
+            Self::Shared { name, filter } => rights::share(permit, &group(name, filter)),
+            Self::Stream { name, group } => {
+                permit.check(Action::Subscribe, Resource::Stream, name)?;
+                group
+                    .into_iter()
+                    .try_for_each(|it| permit.check(Action::Subscribe, Resource::Group, it))?;
+                cx.catalog.by_name(name).map_or(Ok(()), |stream| rights::read(permit, stream))
+            }
+            Self::Queue { name } => {
+                permit.check(Action::Subscribe, Resource::Queue, name)?;
+                rights::consume(permit, name, cx.catalog)
+            }
         }
     }
 }
@@ -178,7 +203,11 @@ impl Session {
         for subscription in subscribe.filters.iter() {
             let (filter, token) = (subscription.filter, awaited.next_token());
             let grant = Grant { meta, identifier, ..self.grant(subscription.options) };
-            awaited.push(Source::parse(filter).and_then(|source| match source {
+            let source = Source::parse(filter).and_then(|source| {
+                cx.logged(source.check(filter, cx))?;
+                Ok(source)
+            });
+            awaited.push(source.and_then(|source| match source {
                 Source::Topics => {
                     plain.push((filter.to_owned(), grant));
                     Ok((ReasonCode::granted(grant.qos), Some(Wait::Request(TOPICS))))

@@ -39,7 +39,7 @@ enum Standing {
 
 #[derive(Debug)]
 pub(super) struct Member {
-    group: String,
+    pub group: String,
     name: String,
     profile: Profile,
     reader: ReaderId,

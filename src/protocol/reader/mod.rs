@@ -27,7 +27,9 @@ use self::member::Member;
 use self::partitions::Reader;
 use self::watches::Watches;
 use super::Context;
+use crate::auth::{Action, Denial, Resource};
 use crate::batch::Offset;
+use crate::engine::access::rights;
 use crate::engine::group::{GroupError, GroupReply};
 use crate::engine::stream::{PartitionId, Stream, StreamError, StreamId};
 use crate::engine::{Reply, Token};
@@ -75,6 +77,19 @@ pub enum ReadError {
     Partition(u32, StreamError),
     #[error(transparent)]
     Group(GroupError),
+    #[error("the access list does not allow it")]
+    Denied,
+}
+
+impl ReadError {
+    pub fn is_denial(&self) -> bool {
+        matches!(
+            self,
+            Self::Denied
+                | Self::Partition(_, StreamError::Denied)
+                | Self::Group(GroupError::Denied)
+        )
+    }
 }
 
 /// What the protocol must hear of a reader.
@@ -161,6 +176,7 @@ impl<T> Readers<T> {
         consumer: T,
         cx: &Context<'_>,
     ) -> Result<ReaderId, ReadError> {
+        rights::read(&cx.pass.permit, stream).map_err(|_| ReadError::Denied)?;
         let limits = &cx.environment.limits;
         let count = only.map_or(stream.definition.partitions, |_| 1);
         let read: u32 = self.readers.iter().map(Reader::partitions).sum();
@@ -239,6 +255,17 @@ impl<T> Readers<T> {
         for reader in self.readers.drain(..) {
             reader.close(&mut self.watches, cx);
         }
+    }
+
+    /// The readers that the connection's permit no longer allows.
+    pub fn denied(&self, cx: &Context<'_>) -> Vec<(ReaderId, Denial)> {
+        let permit = &cx.pass.permit;
+        let check = |reader: &Reader<T>| {
+            rights::read(permit, cx.catalog.by_id(reader.stream.id()).unwrap_or(&reader.stream))?;
+            let mut group = reader.member.iter().map(|member| &member.group);
+            group.try_for_each(|name| permit.check(Action::Subscribe, Resource::Group, name))
+        };
+        self.readers.iter().filter_map(|reader| Some((reader.id, check(reader).err()?))).collect()
     }
 
     pub fn consumers(&mut self) -> impl Iterator<Item = (ReaderId, &mut T)> {

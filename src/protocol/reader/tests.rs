@@ -10,6 +10,7 @@ use crate::engine::stream::{Catalog, Definition};
 use crate::engine::{Located, PartitionRequest, Records, Request};
 use crate::mesh::{Core, Placement};
 use crate::protocol::Environment;
+use crate::protocol::Pass;
 use crate::time::Now;
 
 #[derive(Default)]
@@ -41,6 +42,9 @@ fn with_context(test: impl FnOnce(&mut Readers<()>, &mut Context<'_>)) {
         catalog: &Catalog::default(),
         local: (Ipv4Addr::LOCALHOST, 1).into(),
         advertised: None,
+        certified: None,
+        is_in_process: false,
+        pass: &mut Pass::open(),
         peer: (Ipv4Addr::LOCALHOST, 2).into(),
         out: outbox.writer(&mut pool),
         unsent: 0,

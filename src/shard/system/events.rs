@@ -51,6 +51,9 @@ impl<'a> End<'a> {
             (None, Cause::TakenOver) => ("taken_over", cause.describe()),
             (None, Cause::Overflow) => ("too_slow", cause.describe()),
             (None, Cause::Shutdown) => ("shutdown", cause.describe()),
+            (None, Cause::Revoked | Cause::Expired | Cause::Forbidden) => {
+                ("not_authorized", cause.describe())
+            }
         };
         Self { reason, detail }
     }
@@ -77,7 +80,7 @@ impl Server {
     pub(in crate::shard) fn announce_arrival(&mut self, id: ConnectionId) {
         if let Some(connection) = self.connections.get(id)
             && connection.is_open()
-            && connection.protocol.client().is_some()
+            && connection.protocol.is_welcome()
             && !std::mem::replace(&mut connection.is_announced, true)
         {
             self.system.counts.connected += 1;

@@ -141,6 +141,7 @@ impl Layer for WebSocket {
             State::Open(_) => State::Closing(Some(match cause {
                 Cause::Gone | Cause::TakenOver => Status::NORMAL,
                 Cause::Silent | Cause::Overflow => Status::POLICY_VIOLATION,
+                Cause::Revoked | Cause::Expired | Cause::Forbidden => Status::POLICY_VIOLATION,
                 Cause::Shutdown => Status::GOING_AWAY,
             })),
             State::Ended(status) | State::Closing(status) => State::Closing(status),

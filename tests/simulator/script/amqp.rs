@@ -91,7 +91,12 @@ impl Amqp {
     }
 
     pub fn connect_with(world: &mut World, open: Open<'_>, window: u32) -> Self {
-        let (wire, mut input) = (world.network.connect(Origin::Amqp), Vec::new());
+        let wire = world.network.connect(Origin::Amqp);
+        Self::open_on(world, wire, open, window)
+    }
+
+    pub fn open_on(world: &mut World, wire: Wire, open: Open<'_>, window: u32) -> Self {
+        let mut input = Vec::new();
         world.network.write(wire, &ProtocolHeader::AMQP);
         world.run_until("the protocol header", |world| {
             world.network.read(wire, &mut input);

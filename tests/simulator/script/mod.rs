@@ -1,5 +1,6 @@
 //! Wire clients that a scripted test drives step by step.
 
+pub mod access;
 pub mod amqp;
 pub mod device;
 mod kafka;

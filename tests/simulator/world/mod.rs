@@ -14,11 +14,14 @@ pub use disk::Disk;
 use fastrand::Rng;
 pub use network::{Network, Wire};
 use tercet::SyncMode;
+use tercet::unstable::auth::{Check, Verified};
 use tercet::unstable::config::Limits;
 use tercet::unstable::engine::stream::{NewStream, StreamError};
 use tercet::unstable::log::{Sizes, StorageError};
 use tercet::unstable::mesh::{self, Core, Port};
-use tercet::unstable::shard::{Answer, Command, CoreStatus, Envelope, Phase, Settings, Shard};
+use tercet::unstable::shard::{
+    Answer, Applicant, Command, CoreStatus, Envelope, Phase, Settings, Shard,
+};
 use tercet::unstable::time::{Instant, Now, Timestamp};
 
 const EPOCH: Timestamp = Timestamp(1_800_000_000_000);
@@ -34,6 +37,7 @@ pub fn settings(cores: usize) -> Settings {
         sync: SyncMode::Always,
         sync_interval: Duration::from_millis(100),
         sys_interval: Duration::from_secs(10),
+        access: Default::default(),
         seed: 0,
     }
 }
@@ -69,6 +73,9 @@ pub struct World {
     /// What the next start uses.
     pub settings: Settings,
     pub ring_capacity: usize,
+    /// Passwords that wait to be checked, which they are at once unless they are held.
+    pub checks: Vec<(Core, Applicant, Box<Check>)>,
+    pub holds_checks: bool,
     now: Instant,
     wall_offset: i64,
     cpus: Vec<Cpu>,
@@ -88,6 +95,8 @@ impl World {
             random,
             settings,
             ring_capacity: 64,
+            checks: Vec::new(),
+            holds_checks: false,
             now: Instant(0),
             wall_offset: 0,
             cpus: Vec::new(),
@@ -143,6 +152,7 @@ impl World {
     /// The process dies. What it wrote without a sync is still seen, and still not safe.
     pub fn kill(&mut self) {
         self.cpus.clear();
+        self.checks.clear();
         self.stuck_rings.clear();
         self.network.reset_all();
         self.disk.abandon_operations();
@@ -186,6 +196,9 @@ impl World {
     /// Gives a turn to each shard that is due one. If none is, lets time pass until something is
     /// due, but not past `limit`.
     pub fn step(&mut self, limit: Instant) {
+        while let Some((.., check)) = self.checks.first().filter(|_| !self.holds_checks) {
+            self.answer_check(check.by_hash());
+        }
         let mut cores: Vec<Core> =
             Core::all(self.cpus.len()).filter(|core| self.is_due(*core)).collect();
         if cores.is_empty() {
@@ -205,6 +218,12 @@ impl World {
         for ((_, to), _) in self.stuck_rings.extract_if(.., |_, until| *until <= self.now) {
             self.cpus.get_mut(to.index()).into_iter().for_each(|cpu| cpu.is_woken = true);
         }
+    }
+
+    /// Answers the oldest.
+    pub fn answer_check(&mut self, verified: Verified) {
+        let (core, applicant, _) = self.checks.remove(0);
+        self.cpus[core.index()].commands.push(Command::Checked(applicant, verified));
     }
 
     fn is_due(&self, core: Core) -> bool {
@@ -243,6 +262,9 @@ impl World {
         while let Some(op) = shard.server().and_then(|server| server.poll_net()) {
             events += 1 << 16;
             self.network.carry_out(core, op);
+        }
+        while let Some((applicant, check)) = shard.server().and_then(|server| server.poll_check()) {
+            self.checks.push((core, applicant, check));
         }
         let mut woken = Vec::new();
         for (to, queue) in shard.outgoing() {

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::num::NonZeroU32;
+
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -35,6 +36,8 @@ pub struct QueueSpec {
     pub delivery_limit: Option<NonZeroU32>,
     /// The name of a queue, which is made when it is first needed.
     pub dead_letter: Option<String>,
+    /// The one user who may read a temporary queue, or a subscription that is not global.
+    pub owner: Option<String>,
 }
 
 /// The order is on disk.
@@ -95,7 +98,7 @@ impl QueueSpec {
     /// Roughly the memory that each core's listing of it takes.
     pub(super) fn weight(&self, name: &str) -> usize {
         let chosen = self.subscription().into_iter().flat_map(|it| [&it.selector, &it.not_from]);
-        let texts = chosen.chain([&self.dead_letter]).flatten().chain(&self.filters);
+        let texts = chosen.chain([&self.dead_letter, &self.owner]).flatten().chain(&self.filters);
         LISTING_COST + 2 * name.len() + texts.map(|text| TEXT_COST + text.len()).sum::<usize>()
     }
 

@@ -5,6 +5,7 @@
 //! go round, and the whole ring refuses all else while any part is full, which bounds what it holds.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Bound;
 use std::sync::Arc;
 
 use super::QueueSpec;
@@ -52,6 +53,11 @@ impl Listings {
     /// In order of name.
     pub fn all(&self) -> impl ExactSizeIterator<Item = &Arc<Listing>> {
         self.by_name.values()
+    }
+
+    /// In order of name, from `first` on.
+    pub fn from(&self, first: &str) -> impl Iterator<Item = &Arc<Listing>> {
+        self.by_name.range::<str, _>((Bound::Included(first), Bound::Unbounded)).map(|(_, it)| it)
     }
 
     pub fn is_refusing(&self, id: QueueId) -> bool {
@@ -123,6 +129,10 @@ impl Listings {
 
 impl Engine {
     pub(in crate::engine) fn apply_listing_change(&mut self, change: ListingChange) {
+        if matches!(&change, ListingChange::Added(it) | ListingChange::Removed(it) if !it.spec.filters.is_empty())
+        {
+            self.recast_shadows();
+        }
         for listing in self.catalog.queues.apply(change) {
             let is_refused = self.catalog.queues.is_refusing(listing.id);
             for filter in &listing.spec.filters {

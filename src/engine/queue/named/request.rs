@@ -183,6 +183,8 @@ pub enum QueueError {
     TooManyQueues,
     #[error("the queue is busy with other such requests")]
     Busy,
+    #[error("the access list does not allow it")]
+    Denied,
     #[error("the broker's disk is full or failing")]
     DiskUnavailable,
     #[error(

@@ -123,6 +123,13 @@ impl Consumer {
         self.tap.close(self.channel, shared, cx);
     }
 
+    pub fn queue(&self) -> Option<&str> {
+        match &self.tap {
+            Tap::Queue(account) => Some(&account.name),
+            _ => None,
+        }
+    }
+
     pub fn group_reader(&self) -> Option<ReaderId> {
         match &self.tap {
             Tap::Stream(reading) if reading.is_for_group => Some(reading.reader),

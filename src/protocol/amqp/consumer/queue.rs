@@ -11,6 +11,7 @@ use crate::engine::{Credit, Loan, QueueId};
 
 #[derive(Debug, Default)]
 pub struct Account {
+    pub name: String,
     /// Known once the queue has taken the consumer.
     pub queue: Option<QueueId>,
     /// It is shown copies, and settles nothing.
@@ -25,8 +26,8 @@ pub struct Account {
 }
 
 impl Account {
-    pub fn new(is_browser: bool) -> Self {
-        Self { is_browser, ..Self::default() }
+    pub fn new(name: String, is_browser: bool) -> Self {
+        Self { name, is_browser, ..Self::default() }
     }
 
     pub fn keep(&mut self, loan: Loan) {

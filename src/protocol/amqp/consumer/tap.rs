@@ -72,9 +72,9 @@ impl Tap {
         };
         let pace = Pace::Credit;
         let consumption = Consumption { channel, ensure, grant, pace, is_browser, selector };
-        ask_queue(AWAITED, name, QueueRequest::Consume(consumption), cx);
+        ask_queue(AWAITED, name.clone(), QueueRequest::Consume(consumption), cx);
         shared.borrowers += 1;
-        Ok(Self::Queue(Box::new(Account::new(is_browser))))
+        Ok(Self::Queue(Box::new(Account::new(name, is_browser))))
     }
 
     pub fn close(self, channel: Channel, shared: &mut Shared, cx: &mut Context<'_>) {

@@ -85,6 +85,7 @@ impl Session {
         cx: &mut Context<'_>,
     ) -> Result<Opened, Fault> {
         let destination = Destination::resolve(attach, cx)?;
+        cx.logged(destination.check(cx)).map_err(|_| Fault::denied())?;
         let most = cx.environment.limits.message;
         let acceptance = attach::of_sender(attach, &destination, most, &self.window)?;
         let Destination { route, missing, owned, .. } = destination;
@@ -104,6 +105,7 @@ impl Session {
         cx: &mut Context<'_>,
     ) -> Result<Opened, Fault> {
         let mut supply = Supply::resolve(attach, client, cx)?;
+        cx.logged(supply.check(cx)).map_err(|_| Fault::denied())?;
         let acceptance = attach::of_receiver(attach, &supply, &self.window)?;
         let (owned, place) = (supply.owned.take(), self.place(attach.handle));
         let link =

@@ -98,6 +98,13 @@ impl Session {
         consumer_in(&mut self.links, handle)
     }
 
+    /// Each link that consumes a queue, and that queue's name.
+    pub fn queues(&self) -> impl Iterator<Item = (Place, &str)> {
+        self.links
+            .keys()
+            .filter_map(|handle| Some((self.place(*handle), self.consumer(*handle)?.queue()?)))
+    }
+
     fn place(&self, handle: Handle) -> Place {
         Place { session: self.id.channel, handle }
     }

@@ -7,9 +7,11 @@ use super::{
     Dynamic, Owned, capability, check, is_to_be_made, kind_of, locate, no_stream, subscription,
     temporary_queue,
 };
+use crate::auth::{Action, Denial, Extent, Resource};
 use crate::codec::amqp::{
     Attach, Condition, DistributionMode, Durability, SenderSettleMode, Source,
 };
+use crate::engine::access::rights::{self, Ruling};
 use crate::engine::stream::Stream;
 use crate::engine::{Grant, QueueSpec, Verdict};
 use crate::message::topic::check_filter;
@@ -93,6 +95,19 @@ impl Supply {
         Ok(Self { made, owned: owned.or(supply.owned), ..supply })
     }
 
+    /// The engine checks queues and groups as it is asked for them.
+    pub fn check(&self, cx: &Context<'_>) -> Ruling {
+        match &self.feed {
+            Feed::Topics(filter)
+                if cx.pass.permit.extent(Action::Subscribe, filter) == Extent::None =>
+            {
+                Err(Denial::new(Action::Subscribe, Resource::Topic, filter))
+            }
+            Feed::Stream(stream, ..) => rights::read(&cx.pass.permit, stream),
+            Feed::Topics(_) | Feed::Queue { .. } | Feed::Subscription { .. } => Ok(()),
+        }
+    }
+
     fn new(feed: Feed, filters: Filters, attach: &Attach<'_>) -> Self {
         let is_settled = attach.snd_settle_mode == SenderSettleMode::Settled;
         let meta = attach.properties.get(flat::META);
@@ -125,7 +140,8 @@ impl Feed {
         match source.address.map(|address| locate(address, kind, cx)).transpose()? {
             Some(Address::Topic(filter)) => {
                 check(&filter, check_filter)?;
-                Ok(match subscription::define(link, source, (&filter, filters), client) {
+                let user = cx.pass.permit.user().map(|user| &**user);
+                Ok(match subscription::define(link, source, (&filter, filters), (client, user)) {
                     Some((name, spec)) => Self::Subscription { name, spec, is_found: false },
                     None => Self::Topics(filter.into()),
                 })

@@ -15,7 +15,7 @@ pub fn define(
     link: &str,
     source: &Source<'_>,
     (filter, filters): (&str, &Filters),
-    client: &str,
+    (client, user): (&str, Option<&str>),
 ) -> Option<(String, QueueSpec)> {
     let is_durable = source.durable != Durability::None;
     let is_shared = source.capabilities.contains(SHARED);
@@ -30,7 +30,9 @@ pub fn define(
         selector: filters.selector.as_ref().map(|selector| selector.text().into()),
         not_from: filters.no_local.then(|| client.into()),
     });
-    Some((name, QueueSpec { kind, filters: vec![filter.into()], ..QueueSpec::default() }))
+    // Any client can claim a container id, so the subscription is its user's too.
+    let owner = owner.and(user).map(Into::into);
+    Some((name, QueueSpec { kind, owner, filters: vec![filter.into()], ..QueueSpec::default() }))
 }
 
 /// The durable one that an attach with no source asks for by the link's name.

@@ -6,6 +6,7 @@ use super::{
     Dynamic, Owned, capability, check, is_to_be_made, kind_of, locate, no_stream, temporary_queue,
 };
 use crate::codec::amqp::{self, Attach, Durability, TargetKind};
+use crate::engine::access::rights::{self, Ruling};
 use crate::engine::{QueueSpec, Target};
 use crate::message::topic::check_topic;
 use crate::protocol::Context;
@@ -78,6 +79,18 @@ impl Destination {
                 Ok(Self { missing, ..Self::by(Route::Queue(name.into())) })
             }
         }
+    }
+
+    /// Each message is checked too. JMS makes a temporary node with a sender that never sends.
+    pub fn check(&self, cx: &Context<'_>) -> Ruling {
+        let target = match &self.route {
+            _ if self.made.is_some() => return Ok(()),
+            Route::Topic(topic) => Target::Topic(topic),
+            Route::Stream(name) => Target::Stream(name),
+            Route::Queue(name) => Target::Queue(name),
+            Route::Subject | Route::Relay => return Ok(()),
+        };
+        rights::publish(&cx.pass.permit, target, cx.catalog)
     }
 
     /// The capabilities that are true of it.

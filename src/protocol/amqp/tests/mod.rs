@@ -17,6 +17,7 @@ use crate::engine::stream::Catalog;
 use crate::engine::{self, Channel, Grant, Reply, Request, Token};
 use crate::mesh::{Core, Placement};
 use crate::message::{self, Delivery, Encodings, Origin, Qos};
+use crate::protocol::Pass;
 use crate::protocol::{Context, Environment, Hangup, Protocol, Scratch, Step};
 use crate::time::{Instant, Now};
 
@@ -98,6 +99,9 @@ impl Peer {
             catalog: &self.catalog,
             local: ([127, 0, 0, 1], 5672).into(),
             advertised: None,
+            certified: None,
+            is_in_process: false,
+            pass: &mut Pass::open(),
             peer: ([127, 0, 0, 1], 50_000).into(),
             out: self.outbox.writer(&mut pool),
             unsent: 0,
