@@ -61,14 +61,15 @@ pub(super) async fn serve(
         });
         let was_failing = std::mem::replace(&mut is_failing, accepted.is_err());
         match accepted {
-            Ok((stream, address, _place)) => {
+            Ok((stream, address, place)) => {
                 let (transport, routes) = (transport.clone(), routes.clone());
                 tokio::spawn(async move {
-                    let (_place, mut peer) = (_place, Peer { address, certified: None });
+                    let mut peer = Peer { address, certified: None };
                     if let Err(error) = open(stream, &mut peer, transport, routes).await {
                         let Peer { address: peer, certified } = peer;
                         tracing::info!(protocol = %"http", %peer, ?certified, "a connection is closed: {error}");
                     }
+                    drop(place);
                 });
             }
             Err(error) if !was_failing => {
@@ -87,6 +88,7 @@ async fn open(
 ) -> Result<(), Failure> {
     let transport = live.get();
     if transport.is_proxied {
+        transport.check_proxy(peer.address.ip())?;
         let header = timeout(PATIENCE, read_header(&stream)).await;
         let Some(header) = header.map_err(|_| "no PROXY header came in time")?? else {
             return Ok(());

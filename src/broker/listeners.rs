@@ -71,6 +71,7 @@ pub(super) fn plan<'a>(
             let advertised = listener.advertised.as_ref().or(config.kafka_advertised.as_ref());
             let transport = Transport {
                 is_proxied: listener.proxy,
+                proxies: listener.proxy_from[..].into(),
                 tls: tls.transpose()?.map(Arc::new),
                 websocket: (name == "mqtt-ws").then(|| config.mqtt_ws_origins[..].into()),
                 advertised: advertised.filter(|_| name == "kafka").cloned().map(Arc::new),

@@ -1,6 +1,7 @@
 //! One address that a protocol is served on, written like a URL.
 
-use std::net::{Ipv6Addr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::ops::RangeInclusive;
 use std::path::Path;
 use std::str::FromStr;
 
@@ -9,7 +10,7 @@ use super::form::{Form, Switch, nearest};
 use super::table::unknown;
 
 const LOOPBACK: &str = "127.0.0.1";
-const OPTIONS: [&str; 3] = ["proxy", "advertised", "client_certificates"];
+const OPTIONS: [&str; 4] = ["proxy", "proxy_from", "advertised", "client_certificates"];
 
 /// Parsed from `[tcp://|tls://][HOST:]PORT[?OPTION&...]`. A port alone is on loopback.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -22,6 +23,8 @@ pub struct Listener {
     pub tls: bool,
     /// Every connection begins with a header of the PROXY protocol, which is believed.
     pub proxy: bool,
+    /// Who may send one. If no one is listed, that is loopback and the private networks.
+    pub proxy_from: Vec<RangeInclusive<IpAddr>>,
     /// In place of [`Config::kafka_advertised`](super::Config::kafka_advertised).
     pub advertised: Option<Advertised>,
     /// In place of [`Config::tls_client_certificates`](super::Config::tls_client_certificates).
@@ -30,7 +33,15 @@ pub struct Listener {
 
 impl Listener {
     fn plain(host: String, port: u16) -> Self {
-        Self { host, port, tls: false, proxy: false, advertised: None, client_certificates: None }
+        Self {
+            host,
+            port,
+            tls: false,
+            proxy: false,
+            proxy_from: Vec::new(),
+            advertised: None,
+            client_certificates: None,
+        }
     }
 
     fn set_option(&mut self, option: &str) -> Result<(), String> {
@@ -38,8 +49,14 @@ impl Listener {
         let fault = |reason| format!("{name}: {reason}");
         match name {
             "proxy" => self.proxy = Switch.parse(value, Path::new("")).map_err(fault)?,
-            "advertised" | "client_certificates" if !option.contains('=') => {
+            "proxy_from" | "advertised" | "client_certificates" if !option.contains('=') => {
                 return Err(format!("{name} needs a value, after ="));
+            }
+            "proxy_from" => {
+                let network = parse_network(value);
+                self.proxy_from
+                    .push(network.ok_or("proxy_from: expected ADDRESS or ADDRESS/BITS")?);
+                self.proxy = true;
             }
             "advertised" => self.advertised = Some(value.parse().map_err(fault)?),
             "client_certificates" if !self.tls => return Err(format!("{name} needs tls://")),
@@ -114,6 +131,23 @@ impl FromStr for Advertised {
         };
         parsed.map(|(host, port)| Self { host, port }).ok_or("expected HOST or HOST:PORT".into())
     }
+}
+
+fn parse_network(text: &str) -> Option<RangeInclusive<IpAddr>> {
+    let (address, bits) = text.split_once('/').map_or((text, None), |(it, bits)| (it, Some(bits)));
+    let address: IpAddr = address.trim_matches(['[', ']']).parse().ok()?;
+    let width = if address.is_ipv4() { 32 } else { 128 };
+    let bits = bits.map_or(Some(width), |bits| bits.parse().ok()).filter(|bits| *bits <= width)?;
+    Some(match address {
+        IpAddr::V4(address) => {
+            let hosts = Ipv4Addr::from_bits(u32::MAX.unbounded_shr(bits));
+            (address & !hosts).into()..=(address | hosts).into()
+        }
+        IpAddr::V6(address) => {
+            let hosts = Ipv6Addr::from_bits(u128::MAX.unbounded_shr(bits));
+            (address & !hosts).into()..=(address | hosts).into()
+        }
+    })
 }
 
 /// An IPv6 address loses its brackets, and keeps its zone.

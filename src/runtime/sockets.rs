@@ -158,11 +158,15 @@ impl Sockets {
                 let (protocol, transport) =
                     (listener.service.protocol, listener.service.transport.get());
                 // A proxy's socket is counted once its header has said whose it is.
-                match (!transport.is_proxied).then(|| handle.count_for(peer.ip())) {
-                    Some(Err(reason)) => {
+                let admitted = match transport.is_proxied {
+                    true => transport.check_proxy(peer.ip()),
+                    false => handle.count_for(peer.ip()),
+                };
+                match admitted {
+                    Err(reason) => {
                         tracing::info!(protocol = %protocol.name(), %peer, "a connection is refused: {reason}")
                     }
-                    _ => server.accept(Socket::new(
+                    Ok(()) => server.accept(Socket::new(
                         Box::new(handle),
                         protocol,
                         &transport,

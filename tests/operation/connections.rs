@@ -16,7 +16,8 @@ use crate::wire::{PATIENCE, Wire, connect_packet, dial};
 fn from(source: &str, proxy: SocketAddr) -> TcpStream {
     let (family, destination) = if source.contains(':') { (6, "::1") } else { (4, "192.0.2.99") };
     let mut stream = dial(proxy);
-    write!(stream, "PROXY TCP{family} {source} {destination} 4000 1883\r\n").unwrap();
+    let header = format!("PROXY TCP{family} {source} {destination} 4000 1883\r\n");
+    stream.write_all(header.as_bytes()).unwrap();
     stream
 }
 
@@ -49,6 +50,21 @@ fn a_proxied_connection_is_known_by_its_header_and_refused_without_one() {
     let mut unfinished = dial(mqtt);
     unfinished.write_all(b"PROXY TCP4").unwrap();
     unfinished.await_end();
+}
+
+#[test]
+fn a_header_is_not_taken_from_one_who_is_not_listed() {
+    let directory = TempDir::new().unwrap();
+    let listeners = "0?proxy_from=192.0.2.0/24, 0?proxy_from=127.0.0.0/8";
+    let broker = Broker::builder().data_dir(directory.path()).cores(1);
+    let broker = broker.set("mqtt", listeners).set("http", listeners).start().unwrap();
+    let connect = |index: usize| {
+        let mut stream = dial(broker.listeners()[index].address);
+        stream.write_all(b"PROXY TCP4 192.0.2.1 192.0.2.2 1 2\r\n").ok();
+        stream
+    };
+    assert!(!connect(0).connects("a") && connect(1).connects("a"));
+    assert!(!connect(2).gets_status() && connect(3).gets_status());
 }
 
 #[test]

@@ -8,6 +8,8 @@ mod tls;
 mod websocket;
 
 use std::fmt::Debug;
+use std::net::IpAddr;
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 pub use self::certificate::{Revocations, UnspokenNames, certified_name};
@@ -22,6 +24,8 @@ use crate::protocol::Cause;
 pub struct Transport {
     /// Each begins with a PROXY header.
     pub is_proxied: bool,
+    /// Whose header is believed. If no one is listed, that is loopback and the private networks.
+    pub proxies: Arc<[RangeInclusive<IpAddr>]>,
     pub tls: Option<Arc<TlsConfig>>,
     /// With the pages that may use it, besides those on loopback.
     pub websocket: Option<Arc<[WebOrigin]>>,
@@ -30,6 +34,18 @@ pub struct Transport {
 }
 
 impl Transport {
+    /// A header can claim any address, so not everyone may send one.
+    pub fn check_proxy(&self, peer: IpAddr) -> Result<(), &'static str> {
+        let is_trusted = match peer.to_canonical() {
+            peer if !self.proxies.is_empty() => self.proxies.iter().any(|it| it.contains(&peer)),
+            IpAddr::V4(peer) => peer.is_loopback() || peer.is_private(),
+            IpAddr::V6(peer) => peer.is_loopback() || peer.is_unique_local(),
+        };
+        is_trusted
+            .then_some(())
+            .ok_or("this listener is for proxies, and its proxy_from does not list this one")
+    }
+
     /// For a socket that has just been accepted.
     pub(super) fn layer(&self) -> Option<Box<dyn Layer>> {
         let upper = self.websocket.clone().map(|origins| Box::new(WebSocket::new(origins)) as _);
@@ -64,5 +80,32 @@ pub trait Layer: Debug + Send {
 
     fn tls(&mut self) -> Option<&mut Tls> {
         None
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::config::Listener;
+
+    #[test]
+    fn a_proxy_is_private_unless_others_are_listed() {
+        for (options, trusted, others) in [
+            ("proxy", "127.0.0.1 ::1 10.1.2.3 ::ffff:172.16.0.1 fd00::1", "192.0.2.1 2001:db8::1"),
+            ("proxy_from=192.0.2.9/24", "192.0.2.0 ::ffff:192.0.2.255", "192.0.3.0 127.0.0.1"),
+            ("proxy_from=0.0.0.0/0", "0.0.0.1 255.255.255.255", "::1"),
+            ("proxy_from=2001:db8::/32&proxy_from=10.0.0.1", "2001:db8:1::1 10.0.0.1", "10.0.0.2"),
+        ] {
+            let listener: Listener = format!("1?{options}").parse().unwrap();
+            assert!(listener.proxy);
+            let transport =
+                Transport { proxies: listener.proxy_from.into(), ..Transport::default() };
+            let is_trusted = |peer: &str| transport.check_proxy(peer.parse().unwrap()).is_ok();
+            assert!(
+                trusted.split(' ').all(is_trusted) && !others.split(' ').any(is_trusted),
+                "{options}"
+            );
+        }
+        assert!("1?proxy_from=10.0.0.0/33".parse::<Listener>().is_err());
     }
 }
