@@ -32,7 +32,12 @@ fn eventually(mut attempt: impl FnMut() -> bool) {
 #[test]
 fn a_proxied_connection_is_known_by_its_header_and_refused_without_one() {
     let directory = TempDir::new().unwrap();
-    let options = [("mqtt", "0?proxy"), ("http", "0?proxy"), ("connect-timeout", "2s")];
+    let options = [
+        ("mqtt", "0?proxy"),
+        ("http", "0?proxy"),
+        ("connect-timeout", "2s"),
+        ("allow-anonymous", "true"),
+    ];
     let broker = Process::start(serve(directory.path(), &options)).unwrap();
     let [mqtt, http] = ["mqtt-proxy", "http-proxy"].map(|name| broker.addresses[name]);
     let binary = b"\r\n\r\n\0\r\nQUIT\n\x21\x11\0\x0c\xc0\0\x02\x07\xc0\0\x02\x63\x0f\xa0\x07\x5b";
@@ -57,6 +62,7 @@ fn a_header_is_not_taken_from_one_who_is_not_listed() {
     let directory = TempDir::new().unwrap();
     let listeners = "0?proxy_from=192.0.2.0/24, 0?proxy_from=127.0.0.0/8";
     let broker = Broker::builder().data_dir(directory.path()).cores(1);
+    let broker = broker.set("allow_anonymous", "true");
     let broker = broker.set("mqtt", listeners).set("http", listeners).start().unwrap();
     let connect = |index: usize| {
         let mut stream = dial(broker.listeners()[index].address);
@@ -68,9 +74,20 @@ fn a_header_is_not_taken_from_one_who_is_not_listed() {
 }
 
 #[test]
+fn a_proxy_on_loopback_does_not_make_its_clients_local() {
+    let directory = TempDir::new().unwrap();
+    let broker = Broker::builder().data_dir(directory.path()).cores(1).set("mqtt", "0?proxy");
+    let broker = broker.start().unwrap();
+    let mut client = from("192.0.2.1", broker.addresses().mqtt.unwrap());
+    let not_authorised = [0x20, 2, 0, 5];
+    assert!(client.is_answered(&connect_packet("far"), &not_authorised));
+}
+
+#[test]
 fn an_address_has_only_so_many_connections_on_all_listeners_and_cores() {
     let directory = TempDir::new().unwrap();
     let broker = Broker::builder().data_dir(directory.path()).cores(2).set("mqtt", "0, 0?proxy");
+    let broker = broker.set("allow_anonymous", "true");
     let broker = broker.set("max_connections_per_address", "2").start().unwrap();
     let [direct, proxy] = [0, 1].map(|index| broker.listeners()[index].address);
     let mut open = Vec::new();

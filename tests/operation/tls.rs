@@ -53,7 +53,11 @@ fn messages_of_every_size_cross_between_tls_clients_on_all_cores() {
 #[test]
 fn a_handshake_and_its_header_may_come_a_byte_at_a_time_or_all_at_once() {
     let authority = Authority::new();
-    let broker = builder(&authority).set("mqtt", "tls://0?proxy").start().unwrap();
+    let broker = builder(&authority)
+        .set("mqtt", "tls://0?proxy")
+        .set("allow_anonymous", "true")
+        .start()
+        .unwrap();
     for (version, part) in [(&TLS12, 1), (&TLS13, 1), (&TLS12, 1 << 20), (&TLS13, 1 << 20)] {
         let mut socket = dial(broker.addresses().mqtt.unwrap());
         let mut tls = begin(&authority.client(None, version));
@@ -196,7 +200,8 @@ fn advertised(mut client: impl Kafka) -> String {
 fn kafka_advertises_the_listener_that_was_reached() {
     let authority = Authority::new();
     let kafka = "0, tls://0, tls://0?advertised=mq.example:443, 0?proxy";
-    let broker = builder(&authority).set("kafka", kafka).start().unwrap();
+    let broker =
+        builder(&authority).set("kafka", kafka).set("allow_anonymous", "true").start().unwrap();
     let ([plain, tls, named, proxy], client) = (addresses(&broker), authority.client(None, &TLS13));
     assert_eq!(advertised(dial(plain)), plain.to_string());
     assert_eq!(advertised(secure(&client, tls)), format!("localhost:{}", tls.port()));
