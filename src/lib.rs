@@ -49,8 +49,8 @@ pub use broker::{Addresses, Broker, Builder, Error, Listening};
 pub use client::Message;
 #[cfg(feature = "broker")]
 pub use config::{
-    Advertised, ClientCertificates, Config, ConfigError, Listener, Setting, SyncMode, TlsVersion,
-    WebOrigin, WhenFull,
+    Advertised, ClientCertificates, Config, ConfigError, HostName, Listener, LogFormat, LogLevel,
+    Setting, SyncMode, TlsVersion, WebOrigin, WhenFull,
 };
 
 /// Reads the users and rules of other brokers.

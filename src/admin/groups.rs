@@ -11,14 +11,15 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::records::{locate, start_at};
+use super::streams::Partitions;
 use super::{Problem, Shards};
 use crate::batch::Offset;
-use crate::engine::Request;
 use crate::engine::group::{
     self, Claim, Commit, Description, GroupError, GroupReply, GroupRequest, GroupResult, Members,
     Profile, Summary,
 };
 use crate::engine::stream::{Catalog, PartitionId, Stream, StreamError};
+use crate::engine::{Described, Request};
 use crate::mesh::Core;
 use crate::protocol::kafka::consumer_protocol::{CONSUMER, assigned_partitions};
 use crate::shard::Command;
@@ -60,6 +61,31 @@ impl Shards {
         Ok(self.ask(Core(0), |answer| Command::Ask(request, answer)).await?.of_group())
     }
 
+    pub(super) async fn list_groups(&self) -> Result<BTreeMap<String, Summary>, Problem> {
+        let mut all = BTreeMap::new();
+        for core in self.cores() {
+            if let GroupReply::Listed(listed) = self.ask_groups(Request::ListGroups(core)).await?? {
+                all.extend(listed);
+            }
+        }
+        Ok(all)
+    }
+
+    /// A stream that has been created or deleted since `partitions` were surveyed is left out.
+    pub(super) async fn lag_by_stream(
+        &self,
+        group: &str,
+        partitions: &Partitions,
+    ) -> Result<BTreeMap<String, i64>, Problem> {
+        let mut lags = BTreeMap::new();
+        for (id, offset) in self.offsets(group).await? {
+            if let Some((stream, partition)) = partitions.get(id) {
+                *lags.entry(stream.name().into()).or_default() += lag(offset, partition);
+            }
+        }
+        Ok(lags)
+    }
+
     async fn catalog(&self) -> Result<Catalog, Problem> {
         let mut catalog = Catalog::default();
         self.ask(Core(0), Command::ListStreams)
@@ -92,22 +118,8 @@ impl Shards {
     }
 }
 
-/// Each partition's first offset and its end, looked up at most once.
-#[derive(Default)]
-struct Bounds(BTreeMap<PartitionId, (Offset, Offset)>);
-
-impl Bounds {
-    async fn of(&mut self, id: PartitionId, shards: &Shards) -> Result<(Offset, Offset), Problem> {
-        if let Some(known) = self.0.get(&id) {
-            return Ok(*known);
-        }
-        let described = shards.describe_partition(id).await?;
-        Ok(*self.0.entry(id).or_insert((described.start, described.end)))
-    }
-}
-
 /// Records that retention has removed will never be read, so they do not count.
-fn lag(offset: Offset, (start, end): (Offset, Offset)) -> i64 {
+fn lag(offset: Offset, Described { start, end, .. }: &Described) -> i64 {
     end.0 - offset.0.max(start.0).min(end.0)
 }
 
@@ -133,19 +145,13 @@ fn summarise(name: &str, summary: &Summary, lag: i64) -> Value {
 }
 
 pub(super) async fn list(State(shards): State<Shards>) -> Result<Json<Value>, Problem> {
-    let (mut all, mut bounds, mut groups) = (BTreeMap::new(), Bounds::default(), Vec::new());
-    for core in Core::all(shards.control.cores()) {
-        if let GroupReply::Listed(listed) = shards.ask_groups(Request::ListGroups(core)).await?? {
-            all.extend(listed);
-        }
-    }
-    for (name, summary) in all {
-        let mut total = 0;
-        for (id, offset) in shards.offsets(&name).await? {
-            // A stream that is deleted meanwhile must not fail the whole list.
-            total += bounds.of(id, &shards).await.map_or(0, |bounds| lag(offset, bounds));
-        }
-        groups.push(summarise(&name, &summary, total));
+    let partitions = Partitions::survey(&shards).await?;
+    let mut groups = Vec::new();
+    for (name, summary) in shards.list_groups().await? {
+        let lags = shards.lag_by_stream(&name, &partitions).await?;
+        let mut group = summarise(&name, &summary, lags.values().sum());
+        group["lag_by_stream"] = Value::from_iter(lags);
+        groups.push(group);
     }
     Ok(Json(json!({ "groups": groups })))
 }
@@ -177,7 +183,7 @@ fn members(described: Description, catalog: &Catalog) -> Vec<(String, Profile, V
 }
 
 fn named(name: Name) -> Result<String, Problem> {
-    name.map(|Path(name)| name).map_err(|bad| Problem(bad.status(), bad.body_text()))
+    Ok(name?.0)
 }
 
 pub(super) async fn get(State(shards): State<Shards>, name: Name) -> Result<Json<Value>, Problem> {
@@ -198,14 +204,14 @@ pub(super) async fn get(State(shards): State<Shards>, name: Name) -> Result<Json
     let (mut total, mut rows) = (0, Vec::new());
     for (id, Place { offset, member }) in places {
         let Some(stream) = catalog.by_id(id.stream) else { continue };
-        let bounds = Bounds::default().of(id, &shards).await?;
-        let lag = offset.map(|offset| lag(offset, bounds));
+        let bounds = shards.describe_partition(id).await?;
+        let lag = offset.map(|offset| lag(offset, &bounds));
         total += lag.unwrap_or(0);
         rows.push(json!({
             "stream": stream.name(),
             "partition": id.index,
             "offset": offset,
-            "end": bounds.1,
+            "end": bounds.end,
             "lag": lag,
             "member": member,
         }));
@@ -251,7 +257,7 @@ pub(super) async fn reset(
     body: Result<Json<Reset>, JsonRejection>,
 ) -> Result<Json<Value>, Problem> {
     let name = named(name)?;
-    let Json(reset) = body.map_err(|bad| Problem(bad.status(), bad.body_text()))?;
+    let Json(reset) = body?;
     let start = match reset.to.as_str() {
         "earliest" => start_at("to", "first"),
         "latest" => start_at("to", "next"),

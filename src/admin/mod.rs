@@ -1,24 +1,33 @@
 //! The HTTP API, on a control thread of its own. It reaches the shards through their channels.
 
+mod browsers;
+mod clients;
+mod dashboard;
 mod explain;
 mod groups;
+mod messages;
+mod metrics;
+mod problem;
 mod queues;
 mod records;
+mod routes;
 mod server;
 mod status;
 mod streams;
+mod survey;
 
 use std::io;
 use std::net::TcpListener;
+use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 use std::time::Instant;
 
 use axum::http::StatusCode;
-use axum::response::{IntoResponse, Response};
-use axum::routing::{get, post};
-use axum::{Json, Router};
-use tokio::sync::oneshot;
+use axum::middleware;
+use tokio::sync::{Semaphore, oneshot};
 
+use self::problem::Problem;
+use crate::config::HostName;
 use crate::mesh::Core;
 use crate::runtime::{Control, LiveTransport};
 use crate::shard::{Answer, Command};
@@ -33,24 +42,14 @@ pub struct Admin {
 impl Admin {
     pub fn start(
         listeners: Vec<(TcpListener, LiveTransport)>,
+        hosts: Vec<HostName>,
         control: Control,
         descriptor_limit: u64,
     ) -> io::Result<Self> {
-        let routes = Router::new()
-            .route("/v1/status", get(status::get))
-            .route("/v1/streams", get(streams::list).post(streams::create))
-            .route("/v1/streams/{name}", get(streams::get).delete(streams::delete))
-            .route("/v1/streams/{name}/partitions/{index}/records", get(records::read))
-            .route("/v1/queues", get(queues::list).post(queues::create))
-            .route("/v1/queues/{name}", get(queues::get).delete(queues::delete))
-            .route("/v1/queues/{name}/messages", get(queues::peek))
-            .route("/v1/queues/{name}/purge", post(queues::purge))
-            .route("/v1/explain", post(explain::post))
-            .route("/v1/groups", get(groups::list))
-            .route("/v1/groups/{name}", get(groups::get).delete(groups::delete))
-            .route("/v1/groups/{name}/reset", post(groups::reset))
-            .fallback(async || Problem(StatusCode::NOT_FOUND, "there is no such route".into()))
-            .with_state(Shards { control, started: Instant::now() });
+        let watchers = Arc::new(Semaphore::new(messages::MOST_WATCHERS));
+        let routes = routes::router()
+            .layer(middleware::from_fn_with_state(hosts.into(), browsers::guard))
+            .with_state(Shards { control, started: Instant::now(), watchers });
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         for (listener, transport) in listeners {
             listener.set_nonblocking(true)?;
@@ -77,9 +76,14 @@ impl Drop for Admin {
 struct Shards {
     control: Control,
     started: Instant,
+    watchers: Arc<Semaphore>,
 }
 
 impl Shards {
+    fn cores(&self) -> impl Iterator<Item = Core> + use<> {
+        Core::all(self.control.cores())
+    }
+
     async fn ask<T: Send + 'static>(
         &self,
         core: Core,
@@ -95,13 +99,4 @@ impl Shards {
 
 fn now() -> Timestamp {
     Timestamp(std::time::UNIX_EPOCH.elapsed().map_or(0, |time| time.as_millis() as i64))
-}
-
-/// Every failure is answered as `{"error": "..."}`.
-struct Problem(StatusCode, String);
-
-impl IntoResponse for Problem {
-    fn into_response(self) -> Response {
-        (self.0, Json(serde_json::json!({ "error": self.1 }))).into_response()
-    }
 }

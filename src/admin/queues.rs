@@ -1,6 +1,7 @@
 //! `/v1/queues`: lists, creates, describes, peeks at, purges and deletes queues.
 
 use std::num::NonZeroU32;
+use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Json;
@@ -55,6 +56,16 @@ impl Shards {
         }
     }
 
+    /// In order of name.
+    pub(super) async fn list_queues(&self) -> Result<Vec<(Arc<Listing>, QueueFigures)>, Problem> {
+        let mut queues = Vec::new();
+        for core in self.cores() {
+            queues.extend(self.ask(core, Command::ListQueues).await?);
+        }
+        queues.sort_unstable_by(|(a, _), (b, _)| a.name.cmp(&b.name));
+        Ok(queues)
+    }
+
     async fn describe_queue(&self, name: &str) -> Result<Json<Value>, Problem> {
         match self.ask_queue(name, QueueRequest::Describe).await? {
             QueueReply::Described(listing, figures, oldest) => {
@@ -76,7 +87,7 @@ impl Shards {
 }
 
 fn name_in(path: Name) -> Result<String, Problem> {
-    path.map(|Path(name)| name).map_err(|bad| Problem(bad.status(), bad.body_text()))
+    Ok(path?.0)
 }
 
 fn problem(error: QueueError, name: &str) -> Problem {
@@ -124,11 +135,7 @@ fn describe(Listing { name, spec, .. }: &Listing, figures: QueueFigures) -> Valu
 }
 
 pub(super) async fn list(State(shards): State<Shards>) -> Result<Json<Value>, Problem> {
-    let mut queues = Vec::new();
-    for core in Core::all(shards.control.cores()) {
-        queues.extend(shards.ask(core, Command::ListQueues).await?);
-    }
-    queues.sort_unstable_by(|(a, _), (b, _)| a.name.cmp(&b.name));
+    let queues = shards.list_queues().await?;
     let queues: Vec<_> =
         queues.iter().map(|(listing, figures)| describe(listing, *figures)).collect();
     Ok(Json(json!({ "queues": queues })))
@@ -138,7 +145,7 @@ pub(super) async fn create(
     State(shards): State<Shards>,
     body: Result<Json<Create>, JsonRejection>,
 ) -> Result<(StatusCode, Json<Value>), Problem> {
-    let Json(new) = body.map_err(|bad| Problem(bad.status(), bad.body_text()))?;
+    let Json(new) = body?;
     let when_full = (new.when_full.map(|text| text.parse()).transpose())
         .map_err(|error| Problem(StatusCode::BAD_REQUEST, format!("when_full: {error}")))?;
     let spec = QueueSpec {
@@ -179,7 +186,7 @@ pub(super) async fn peek(
     name: Name,
     query: Result<Query<Wanted>, QueryRejection>,
 ) -> Result<Json<Value>, Problem> {
-    let Query(Wanted { limit }) = query.map_err(|bad| Problem(bad.status(), bad.body_text()))?;
+    let Query(Wanted { limit }) = query?;
     let request = QueueRequest::Peek(limit.unwrap_or(USUAL_PEEK));
     let QueueReply::Peeked(found) = shards.ask_queue(&name_in(name)?, request).await? else {
         unreachable!("a peek is answered with messages");

@@ -32,8 +32,8 @@ pub(super) async fn read(
     path: Result<Path<(String, u32)>, PathRejection>,
     query: Result<Query<Wanted>, QueryRejection>,
 ) -> Result<Json<Value>, Problem> {
-    let Path((name, index)) = path.map_err(|bad| Problem(bad.status(), bad.body_text()))?;
-    let Query(wanted) = query.map_err(|bad| Problem(bad.status(), bad.body_text()))?;
+    let Path((name, index)) = path?;
+    let Query(wanted) = query?;
     let start = start_at("from", wanted.from.as_deref().unwrap_or("first"))?;
     let stream = shards.stream(&name).await?;
     let id = stream.partition(index).ok_or(StreamError::NoSuchPartition)?;

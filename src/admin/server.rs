@@ -67,7 +67,9 @@ pub(super) async fn serve(
                     let mut peer = Peer { address, certified: None };
                     if let Err(error) = open(stream, &mut peer, transport, routes).await {
                         let Peer { address: peer, certified } = peer;
-                        tracing::info!(protocol = %"http", %peer, ?certified, "a connection is closed: {error}");
+                        let (client, detail) =
+                            (certified.as_deref().unwrap_or_default(), &*error.to_string());
+                        tracing::info!(protocol = "http", %peer, client, reason = "error", detail, "a connection is refused");
                     }
                     drop(place);
                 });

@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 
 use super::{Problem, Shards};
 use crate::engine::stream::{
-    Edit, FILTERS_CONFIG, NewStream, PartitionId, Stream, StreamError, Topics,
+    Edit, FILTERS_CONFIG, NewStream, PartitionId, Stream, StreamError, StreamId, Topics,
 };
 use crate::engine::{Described, PartitionRequest, Reply, Request};
 use crate::mesh::Core;
@@ -29,6 +29,53 @@ pub(super) struct Create {
     configs: BTreeMap<String, String>,
 }
 
+/// Every partition of every stream, for one question to each core.
+pub(super) struct Partitions {
+    streams: BTreeMap<StreamId, Arc<Stream>>,
+    described: BTreeMap<PartitionId, Described>,
+}
+
+/// Of all of a stream's partitions together. It counts offsets, so markers and gaps too.
+#[derive(Default)]
+pub(super) struct Size {
+    pub appended: u64,
+    pub records: u64,
+    pub bytes: u64,
+}
+
+impl Partitions {
+    pub async fn survey(shards: &Shards) -> Result<Self, Problem> {
+        let streams = shards.ask(Core(0), Command::ListStreams).await?;
+        let streams = streams.into_iter().map(|stream| (stream.id(), stream)).collect();
+        let mut described = BTreeMap::new();
+        for core in shards.cores() {
+            described.extend(shards.ask(core, Command::ListPartitions).await?);
+        }
+        Ok(Self { streams, described })
+    }
+
+    /// In order of name.
+    pub fn streams(&self) -> Vec<&Stream> {
+        let mut streams = Vec::from_iter(self.streams.values().map(Arc::as_ref));
+        streams.sort_unstable_by_key(|stream| stream.name());
+        streams
+    }
+
+    pub fn get(&self, id: PartitionId) -> Option<(&Arc<Stream>, &Described)> {
+        self.streams.get(&id.stream).zip(self.described.get(&id))
+    }
+
+    pub fn size_of(&self, stream: &Stream) -> Size {
+        let mut size = Size::default();
+        for partition in stream.partitions().filter_map(|id| self.described.get(&id)) {
+            size.appended += partition.end.0 as u64;
+            size.records += (partition.end - partition.start).max(0) as u64;
+            size.bytes += partition.bytes;
+        }
+        size
+    }
+}
+
 fn describe(stream: &Stream) -> Value {
     json!({
         "name": stream.name(),
@@ -41,9 +88,14 @@ fn describe(stream: &Stream) -> Value {
 }
 
 pub(super) async fn list(State(shards): State<Shards>) -> Result<Json<Value>, Problem> {
-    let streams = shards.ask(Core(0), Command::ListStreams).await?;
+    let partitions = Partitions::survey(&shards).await?;
+    let with_size = |stream: &Stream| {
+        let (mut described, size) = (describe(stream), partitions.size_of(stream));
+        (described["records"], described["bytes"]) = (size.records.into(), size.bytes.into());
+        described
+    };
     Ok(Json(
-        json!({ "streams": streams.iter().map(|stream| describe(stream)).collect::<Vec<_>>() }),
+        json!({ "streams": Value::from_iter(partitions.streams().into_iter().map(with_size)) }),
     ))
 }
 
@@ -51,8 +103,7 @@ pub(super) async fn create(
     State(shards): State<Shards>,
     body: Result<Json<Create>, JsonRejection>,
 ) -> Result<(StatusCode, Json<Value>), Problem> {
-    let Json(Create { name, partitions, filters, mut configs }) =
-        body.map_err(|rejection| Problem(rejection.status(), rejection.body_text()))?;
+    let Json(Create { name, partitions, filters, mut configs }) = body?;
     if filters.iter().any(String::is_empty) {
         return Err(Problem(StatusCode::BAD_REQUEST, "a filter is empty".into()));
     }
@@ -72,7 +123,7 @@ pub(super) async fn create(
 type Name = Result<Path<String>, PathRejection>;
 
 async fn named(shards: &Shards, name: Name) -> Result<Arc<Stream>, Problem> {
-    shards.stream(&name.map_err(|bad| Problem(bad.status(), bad.body_text()))?).await
+    shards.stream(&name?).await
 }
 
 pub(super) async fn get(State(shards): State<Shards>, name: Name) -> Result<Json<Value>, Problem> {

@@ -136,8 +136,9 @@ impl Broker {
             control.stop();
             return shards.join().map_err(Error::from).and(Err(error));
         }
-        let admin =
-            (!http.is_empty()).then(|| Admin::start(http, control.clone(), shards.http_limit));
+        let admin = (!http.is_empty()).then(|| {
+            Admin::start(http, config.http_hosts.clone(), control.clone(), shards.http_limit)
+        });
         Ok(Self {
             listening,
             live: Mutex::new(Live { config, edition: 0, gate, transports, authority }),

@@ -29,7 +29,7 @@ impl ConfigCommand {
     pub fn run(self) -> Result<(), Failure> {
         let Self::Check { file, json, mut sources } = self;
         sources.file = file.or(sources.file);
-        let _logging = super::logging::start()?;
+        let _logging = super::logging::start(&Config::default())?;
         let mut warnings = Vec::new();
         let checked = sources.load(|warning| warnings.push(warning));
         let checked = checked.and_then(|config| Ok(Broker::check(&config).map(|()| config)?));

@@ -3,40 +3,59 @@
 use std::io::{self, Write};
 use std::path::PathBuf;
 
+use serde_json::json;
+use tercet::data::Report;
+
 use super::Failure;
+use super::terminal::write_json_line;
 
 #[derive(clap::Subcommand)]
 pub enum Data {
     /// Verify every checksum, and change nothing; fails if anything is damaged
-    Check {
-        /// The data directory
-        #[arg(value_name = "DIR")]
-        directory: PathBuf,
-    },
+    Check(Target),
     /// Set damaged files aside under DIR/damaged, keep all that is sound, and say what is gone
-    Repair {
-        /// The data directory
-        #[arg(value_name = "DIR")]
-        directory: PathBuf,
-    },
+    Repair(Target),
+}
+
+#[derive(clap::Args)]
+pub struct Target {
+    /// The data directory
+    #[arg(value_name = "DIR")]
+    directory: PathBuf,
+    /// Print the findings as JSON
+    #[arg(long)]
+    json: bool,
 }
 
 impl Data {
     pub fn run(self) -> Result<(), Failure> {
         match self {
-            Data::Check { directory } => {
-                let report = tercet::data::check(&directory)?;
-                let printed = write!(io::stdout(), "{report}");
+            Data::Check(target) => {
+                let report = tercet::data::check(&target.directory)?;
+                let printed = target.print(&report);
                 // Damage decides the exit status even if no one reads the report.
                 if !report.is_sound() {
                     let advice = "restore a backup, or run `tercet data repair` on it";
-                    return Err(format!("{directory:?} is damaged; {advice}").into());
+                    return Err(format!("{:?} is damaged; {advice}", target.directory).into());
                 }
                 Ok(printed?)
             }
-            Data::Repair { directory } => {
-                Ok(write!(io::stdout(), "{}", tercet::data::repair(directory)?)?)
-            }
+            Data::Repair(target) => Ok(target.print(&tercet::data::repair(&target.directory)?)?),
         }
+    }
+}
+
+impl Target {
+    fn print(&self, report: &Report) -> io::Result<()> {
+        if !self.json {
+            return write!(io::stdout(), "{report}");
+        }
+        let text = report.to_string();
+        let mut lines = text.lines().filter_map(|line| line.split_once(": "));
+        let (outcome, summary) = lines.next_back().unzip();
+        let findings = lines.map(|(kind, detail)| json!({ "kind": kind, "detail": detail }));
+        let findings = Vec::from_iter(findings);
+        let answer = json!({ "outcome": outcome, "summary": summary, "findings": findings });
+        write_json_line(&answer, &mut io::stdout().lock())
     }
 }

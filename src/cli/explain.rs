@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::Failure;
 use super::api::Api;
 use super::publish::header;
-use super::terminal::{quoted, write_escaped, write_json};
+use super::terminal::{quoted, write_escaped, write_json_line};
 
 const PROTOCOLS: [(&str, &str); 4] =
     [("mqtt5", "MQTT 5"), ("mqtt3", "MQTT 3.1.1"), ("kafka", "Kafka"), ("amqp", "AMQP 1.0")];
@@ -96,8 +96,7 @@ impl Explain {
         let answer = self.api.post("/v1/explain", &sample)?;
         let out = &mut io::stdout().lock();
         if self.api.json {
-            write_json(&answer, out)?;
-            return Ok(writeln!(out)?);
+            return Ok(write_json_line(&answer, out)?);
         }
         print_route(&answer, out)?;
         print_views(&answer, out)?;

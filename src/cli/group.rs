@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::Failure;
 use super::api::{Api, escaped};
-use super::terminal::{write_escaped, write_json};
+use super::terminal::{cell, write_json_line, write_table};
 
 #[derive(clap::Subcommand)]
 pub enum Group {
@@ -58,33 +58,38 @@ impl Group {
         };
         let out = &mut io::stdout().lock();
         if api.json {
-            write_json(&answer, out)?;
-            return Ok(writeln!(out)?);
+            return Ok(write_json_line(&answer, out)?);
         }
         Ok(self.print(&answer, out)?)
     }
 
     fn print(&self, answer: &Value, out: &mut impl Write) -> io::Result<()> {
         match self {
-            Group::List(_) => {
-                table(&answer["groups"], &["name", "protocol", "state", "member_count", "lag"], out)
-            }
+            Group::List(_) => write_table(
+                &answer["groups"],
+                &["name", "protocol", "state", "member_count", "lag"],
+                out,
+            ),
             Group::Describe { .. } => {
                 let columns = ["name", "protocol", "state", "epoch", "assignor", "lag"];
-                table(&json!([answer]), &columns, out)?;
+                write_table(&json!([answer]), &columns, out)?;
                 for (rows, columns) in [
                     ("offsets", &["stream", "partition", "offset", "end", "lag", "member"][..]),
                     ("members", &["id", "client", "host", "instance", "partitions"]),
                 ] {
                     if !answer[rows][0].is_null() {
                         writeln!(out)?;
-                        table(&answer[rows], columns, out)?;
+                        write_table(&answer[rows], columns, out)?;
                     }
                 }
                 Ok(())
             }
             Group::Reset { dry_run, .. } => {
-                table(&answer["offsets"], &["stream", "partition", "previous", "offset"], out)?;
+                write_table(
+                    &answer["offsets"],
+                    &["stream", "partition", "previous", "offset"],
+                    out,
+                )?;
                 if *dry_run { writeln!(out, "nothing was changed") } else { Ok(()) }
             }
             Group::Delete { .. } => writeln!(out, "deleted {}", cell(&answer["name"])?),
@@ -94,29 +99,4 @@ impl Group {
 
 fn about(name: &str, verb: &str, answer: Result<Value, Failure>) -> Result<Value, String> {
     answer.map_err(|error| format!("cannot {verb} {name:?}: {error}"))
-}
-
-fn cell(value: &Value) -> io::Result<String> {
-    let mut text = Vec::new();
-    match value {
-        Value::String(string) if !string.is_empty() => write_escaped(string.as_bytes(), &mut text)?,
-        Value::String(_) | Value::Null => text.push(b'-'),
-        other => write!(text, "{other}")?,
-    }
-    Ok(String::from_utf8_lossy(&text).into())
-}
-
-fn table(rows: &Value, columns: &[&str], out: &mut impl Write) -> io::Result<()> {
-    /// One long name does not widen every row.
-    const WIDEST: usize = 80;
-    let mut lines = vec![columns.iter().map(|name| name.to_uppercase()).collect::<Vec<_>>()];
-    for row in rows.as_array().into_iter().flatten() {
-        lines.push(columns.iter().map(|name| cell(&row[name])).collect::<Result<_, _>>()?);
-    }
-    let width = |at: usize| lines.iter().map(|line| line[at].chars().count().min(WIDEST)).max();
-    let widths: Vec<_> = (0..columns.len()).filter_map(width).collect();
-    lines.iter().try_for_each(|line| {
-        let cells = line.iter().zip(&widths).map(|(cell, width)| format!("{cell:width$}  "));
-        writeln!(out, "{}", cells.collect::<String>().trim_end())
-    })
 }

@@ -2,12 +2,15 @@
 
 mod address;
 mod api;
+mod client;
+mod completions;
 mod config;
 mod data;
 mod doctor;
 mod explain;
 mod group;
 mod https;
+mod log_line;
 mod logging;
 mod mqtt;
 mod publish;
@@ -54,6 +57,9 @@ enum Command {
     /// Manage consumer groups and their offsets
     #[command(subcommand)]
     Group(group::Group),
+    /// List the connected clients, or close their connections
+    #[command(subcommand)]
+    Client(client::Client),
     /// Show where a message would go and what its consumers would see, without sending it
     Explain(Box<explain::Explain>),
     /// Show what a running broker is doing
@@ -66,6 +72,8 @@ enum Command {
     /// Check or repair the data directory of a broker that is stopped
     #[command(subcommand)]
     Data(data::Data),
+    /// Print the completions for a shell
+    Completions(completions::Completions),
 }
 
 pub fn run() -> ExitCode {
@@ -77,11 +85,13 @@ pub fn run() -> ExitCode {
         Command::Stream(stream) => stream.run(),
         Command::Queue(queue) => queue.run(),
         Command::Group(group) => group.run(),
+        Command::Client(client) => client.run(),
         Command::Explain(explain) => explain.run(),
         Command::Status(status) => status.run(),
         Command::Config(config) => config.run(),
         Command::Doctor(doctor) => doctor.run(),
         Command::Data(data) => data.run(),
+        Command::Completions(completions) => completions.run(),
     };
     match result {
         Ok(()) => ExitCode::SUCCESS,

@@ -6,10 +6,12 @@ use std::io::{self, BufRead, BufReader, Cursor, Read};
 use std::path::PathBuf;
 use std::time::Duration;
 
+use serde_json::json;
 use tercet::client::{Client, Message};
 
 use super::Failure;
 use super::mqtt::Mqtt;
+use super::terminal::write_json_line;
 
 /// More than MQTT can carry, so that an endless input is refused instead of filling memory.
 const READ_LIMIT: u64 = 256 << 20;
@@ -35,6 +37,9 @@ pub struct Publish {
     /// Add a header; may be repeated
     #[arg(long = "header", value_name = "NAME=VALUE", value_parser = header)]
     headers: Vec<(String, String)>,
+    /// Print how many messages were published, as JSON
+    #[arg(long)]
+    json: bool,
     #[command(flatten)]
     mqtt: Mqtt,
 }
@@ -51,33 +56,40 @@ impl Publish {
         let mut options = self.mqtt.options();
         options.reconnect_for = if self.lines { PATIENCE } else { Duration::ZERO };
         let client = self.mqtt.connect(options)?;
-        if self.lines {
-            self.publish_lines(input, &client)?;
+        let published = if self.lines {
+            self.publish_lines(input, &client)?
         } else {
             let mut payload = Vec::new();
             input.take(READ_LIMIT).read_to_end(&mut payload).map_err(|e| self.unreadable(e))?;
             client.publish(self.message(payload))?;
+            1
+        };
+        client.disconnect()?;
+        if self.json {
+            let answer = json!({ "topic": self.topic, "published": published });
+            write_json_line(&answer, &mut io::stdout().lock())?;
         }
-        Ok(client.disconnect()?)
+        Ok(())
     }
 
-    fn publish_lines(&self, mut input: impl BufRead, client: &Client) -> Result<(), Failure> {
-        for number in 1_u64.. {
+    fn publish_lines(&self, mut input: impl BufRead, client: &Client) -> Result<u64, Failure> {
+        let mut count = 0;
+        loop {
             let mut line = Vec::new();
             let read = input.by_ref().take(READ_LIMIT).read_until(b'\n', &mut line);
             if read.map_err(|error| self.unreadable(error))? == 0 {
-                break;
+                return Ok(count);
             }
             if line.pop_if(|last| *last == b'\n').is_some() {
                 line.pop_if(|last| *last == b'\r');
             }
             // Most refusals hold for every line, and an input such as `tail -f` never ends.
-            match number {
+            count += 1;
+            match count {
                 1 => client.publish(self.message(line))?,
                 _ => client.enqueue(self.message(line))?,
             }
         }
-        Ok(())
     }
 
     fn message(&self, payload: Vec<u8>) -> Message {

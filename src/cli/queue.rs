@@ -10,7 +10,7 @@ use tercet::WhenFull;
 
 use super::Failure;
 use super::api::{Api, escaped};
-use super::terminal::{quoted, write_escaped, write_json};
+use super::terminal::{quoted, write_escaped, write_json, write_json_line};
 
 #[derive(clap::Subcommand)]
 pub enum Queue {
@@ -77,7 +77,7 @@ impl Named {
 
     fn report(&self, verb: &str, answer: &Value, out: &mut impl Write) -> io::Result<()> {
         if self.api.json {
-            return write_json(answer, out).and_then(|()| writeln!(out));
+            return write_json_line(answer, out);
         }
         write!(out, "{verb} ")?;
         write_escaped(self.name.as_bytes(), out)?;
@@ -91,11 +91,11 @@ impl Queue {
         match self {
             Queue::Create(create) => create.run(out)?,
             Queue::List(api) => match api.get("/v1/queues")? {
-                list if api.json => write_json(&list, out).and_then(|()| writeln!(out))?,
+                list if api.json => write_json_line(&list, out)?,
                 list => write_list(list["queues"].as_array().map_or(&[], Vec::as_slice), out)?,
             },
             Queue::Describe(named) => match named.api.get(&named.path(""))? {
-                queue if named.api.json => write_json(&queue, out).and_then(|()| writeln!(out))?,
+                queue if named.api.json => write_json_line(&queue, out)?,
                 queue => describe(&queue, out)?,
             },
             Queue::Peek { queue, count } => {

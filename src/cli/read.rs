@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::Failure;
 use super::api::{Api, escaped};
-use super::terminal::{quoted, write_json};
+use super::terminal::{quoted, write_json_line};
 
 const LOOK_AGAIN_AFTER: Duration = Duration::from_millis(250);
 
@@ -68,7 +68,7 @@ impl Read {
     /// Keys and values are users' text, so they are printed quoted and escaped.
     fn print(&self, record: &Value, out: &mut impl Write) -> std::io::Result<()> {
         if self.api.json {
-            return write_json(record, out).and_then(|()| writeln!(out));
+            return write_json_line(record, out);
         }
         let [topic, key, value] = ["topic", "key", "value"].map(|field| quoted(&record[field]));
         writeln!(out, "{}@{} {topic} {key} {value}", record["partition"], record["offset"])

@@ -20,11 +20,14 @@ pub struct Serve {
 
 impl Serve {
     pub fn run(self) -> Result<(), Failure> {
-        let _logging = logging::start()?;
+        let mut warnings = Vec::new();
+        let config = self.sources.load(|warning| warnings.push(warning));
+        let _logging = logging::start(config.as_ref().unwrap_or(&Config::default()))?;
+        warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
         raise_soft_limits();
         // Caught from here on, so that a signal during recovery is acted on after it.
         let signals = Signals::catch()?;
-        let broker = &Broker::start(self.load()?)?;
+        let broker = &Broker::start(config?)?;
         let (ended, has_ended) = oneshot::channel();
         thread::scope(|scope| {
             let follow = || signals.follow(broker, || self.reload(broker), has_ended);

@@ -7,6 +7,7 @@ use serde_json::Value;
 
 use super::Failure;
 use super::api::Api;
+use super::terminal::write_json_line;
 
 #[derive(clap::Args)]
 pub struct Status {
@@ -18,7 +19,7 @@ impl Status {
     pub fn run(self) -> Result<(), Failure> {
         let (status, mut out) = (self.api.get("/v1/status")?, io::stdout().lock());
         if self.api.json {
-            return Ok(writeln!(out, "{status:#}")?);
+            return Ok(write_json_line(&status, &mut out)?);
         }
         let [messages, sessions, storage] =
             ["messages", "sessions", "storage"].map(|part| &status[part]);
@@ -40,8 +41,8 @@ impl Status {
             ("queued", messages["queued"].to_string()),
             ("received", by_protocol(&messages["received"])),
             ("delivered", messages["delivered"].to_string()),
-            ("dropped", format!("{}, {} overflowed", messages["dropped"], messages["overflowed"])),
-            ("refused", messages["refused"].to_string()),
+            ("dropped", with_reasons(&messages["dropped"], &messages["dropped_by_reason"])),
+            ("refused", with_reasons(&messages["refused"], &messages["refused_by_reason"])),
             ("streams", storage["streams"].to_string()),
             (
                 "partitions",
@@ -51,5 +52,14 @@ impl Status {
             ("syncs", format!("{}, p50 {p50} µs, p99 {p99} µs", storage["syncs"])),
         ];
         Ok(rows.iter().try_for_each(|(name, value)| writeln!(out, "{name:<14} {value}"))?)
+    }
+}
+
+fn with_reasons(total: &Value, reasons: &Value) -> String {
+    let reasons = reasons.as_object().into_iter().flatten().filter(|(_, count)| **count != 0);
+    let parts = reasons.map(|(reason, count)| format!("{count} {}", reason.replace('_', " ")));
+    match Vec::from_iter(parts).join(", ") {
+        parts if parts.is_empty() => total.to_string(),
+        parts => format!("{total}: {parts}"),
     }
 }

@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 use super::Failure;
 use super::api::{Api, escaped};
 use super::read::Read;
+use super::terminal::write_json_line;
 
 #[derive(clap::Subcommand)]
 pub enum Stream {
@@ -57,25 +58,25 @@ impl Stream {
                     .post("/v1/streams", &body)
                     .map_err(|error| format!("cannot create {name:?}: {error}"))?;
                 match api.json {
-                    true => writeln!(out, "{stream:#}")?,
+                    true => write_json_line(&stream, &mut out)?,
                     false => writeln!(out, "created {}", summary(&stream))?,
                 }
             }
             Stream::Describe { name, api } => {
                 match api.get(&format!("/v1/streams/{}", escaped(&name)))? {
-                    stream if api.json => writeln!(out, "{stream:#}")?,
+                    stream if api.json => write_json_line(&stream, &mut out)?,
                     stream => describe(&stream, &mut out)?,
                 }
             }
             Stream::Read(read) => read.run(&mut out)?,
             Stream::Delete { name, api } => {
                 match api.delete(&format!("/v1/streams/{}", escaped(&name)))? {
-                    stream if api.json => writeln!(out, "{stream:#}")?,
+                    stream if api.json => write_json_line(&stream, &mut out)?,
                     _ => writeln!(out, "deleted {name}")?,
                 }
             }
             Stream::List(api) => match api.get("/v1/streams")? {
-                list if api.json => writeln!(out, "{list:#}")?,
+                list if api.json => write_json_line(&list, &mut out)?,
                 list => {
                     for stream in list["streams"].as_array().into_iter().flatten() {
                         writeln!(out, "{}", summary(stream))?;

@@ -41,3 +41,33 @@ pub fn quoted(bytes: &Value) -> String {
         binary => format!("base64:{}", binary["base64"].as_str().unwrap_or_default()),
     }
 }
+
+pub fn write_json_line(value: &Value, out: &mut impl Write) -> io::Result<()> {
+    write_json(value, out).and_then(|()| writeln!(out))
+}
+
+pub fn cell(value: &Value) -> io::Result<String> {
+    let mut text = Vec::new();
+    match value {
+        Value::String(string) if !string.is_empty() => write_escaped(string.as_bytes(), &mut text)?,
+        Value::String(_) | Value::Null => text.push(b'-'),
+        other => write!(text, "{other}")?,
+    }
+    Ok(String::from_utf8_lossy(&text).into())
+}
+
+/// `rows` is an array of objects, and `columns` are some of their keys.
+pub fn write_table(rows: &Value, columns: &[&str], out: &mut impl Write) -> io::Result<()> {
+    /// One long name does not widen every row.
+    const WIDEST: usize = 80;
+    let mut lines = vec![columns.iter().map(|name| name.to_uppercase()).collect::<Vec<_>>()];
+    for row in rows.as_array().into_iter().flatten() {
+        lines.push(columns.iter().map(|name| cell(&row[name])).collect::<Result<_, _>>()?);
+    }
+    let width = |at: usize| lines.iter().map(|line| line[at].chars().count().min(WIDEST)).max();
+    let widths: Vec<_> = (0..columns.len()).filter_map(width).collect();
+    lines.iter().try_for_each(|line| {
+        let cells = line.iter().zip(&widths).map(|(cell, width)| format!("{cell:width$}  "));
+        writeln!(out, "{}", cells.collect::<String>().trim_end())
+    })
+}

@@ -18,7 +18,7 @@ pub use limits::Limits;
 pub use listener::{Advertised, Listener};
 pub use settings::Config;
 pub use table::{ConfigError, Setting};
-pub use web_origin::WebOrigin;
+pub use web_origin::{HostName, WebOrigin};
 
 /// What becomes of a message for a backlog that is full. Whatever is dropped is counted and logged.
 // The order is on disk.
@@ -67,3 +67,22 @@ pub enum TlsVersion {
 }
 
 words!(TlsVersion: V1_2 = "1.2", V1_3 = "1.3");
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum LogFormat {
+    Text,
+    /// One object a line.
+    Json,
+}
+
+words!(LogFormat: Text = "text", Json = "json");
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum LogLevel {
+    Error,
+    Warn,
+    Info,
+    Debug,
+}
+
+words!(LogLevel: Error = "error", Warn = "warn", Info = "info", Debug = "debug");

@@ -13,7 +13,8 @@ use super::form::{
 use super::listener::Url;
 use super::table::{Setting, Table, Takes, settings};
 use super::{
-    Advertised, ClientCertificates, Limits, Listener, SyncMode, TlsVersion, WebOrigin, WhenFull,
+    Advertised, ClientCertificates, HostName, Limits, Listener, LogFormat, LogLevel, SyncMode,
+    TlsVersion, WebOrigin, WhenFull,
 };
 
 use crate::auth::{Anonymous, User};
@@ -38,6 +39,8 @@ settings! {
         pub amqp: Vec<Listener> = "127.0.0.1:5672", List(Url(["amqp", "amqps"]), "off"), Restart;
         /// Where to serve the HTTP API.
         pub http: Vec<Listener> = "127.0.0.1:8383", List(Url(["http", "https"]), "off"), Restart;
+        /// Names that the HTTP API answers to, besides `localhost` and any IP address, or `*`.
+        pub http_hosts: Vec<HostName> = "none", List(Parsed("NAME"), "none"), Restart;
         /// Web pages that may use MQTT over WebSocket, besides those on loopback: origins, hosts or `*`.
         pub mqtt_ws_origins: Vec<WebOrigin> = "none", List(Parsed("ORIGIN"), "none"), Reload;
         /// The address that Kafka clients are told to use, if not the one that they reached.
@@ -82,6 +85,10 @@ settings! {
         pub sync_interval: Duration = "100ms", Time(0, CENTURY), Restart;
         /// How often the figures under `$SYS/broker/` are refreshed. 0 turns them off.
         pub sys_interval: Duration = "10s", Time(0, CENTURY), Restart;
+        /// How the `tercet` command writes its log: `text` or `json`.
+        pub log_format: LogFormat = "text", Parsed("FORMAT"), Restart;
+        /// The least that it logs: `error`, `warn`, `info` or `debug`.
+        pub log_level: LogLevel = "info", Parsed("LEVEL"), Restart;
 
         /// The longest keep-alive. MQTT 5 clients are held to it, and older ones past it are refused.
         pub mqtt_max_keep_alive: Option<Duration> = "none", Or(Time(SECOND, 65_535 * SECOND), "none"), Reload;

@@ -54,6 +54,28 @@ impl FromStr for WebOrigin {
     }
 }
 
+/// A name that the broker is reached by, such as `mq.example.com`, or `*` for any.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct HostName(Option<String>);
+
+impl HostName {
+    pub(crate) fn matches(&self, host: &str) -> bool {
+        self.0.as_ref().is_none_or(|name| name.eq_ignore_ascii_case(host))
+    }
+}
+
+impl FromStr for HostName {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let name = || {
+            parse_host(text.trim_end_matches('.'))
+                .ok_or("expected a name without a scheme or a port, or *")
+        };
+        (text != "*").then(name).transpose().map(Self)
+    }
+}
+
 impl Site {
     fn parse(text: &str) -> Option<Self> {
         let (scheme, authority) = text.split_once("://")?;

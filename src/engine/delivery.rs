@@ -163,7 +163,10 @@ impl Engine {
 
     #[inline]
     fn count_delivery(&mut self, is_taken: bool) -> bool {
-        *if is_taken { &mut self.counters.delivered } else { &mut self.counters.dropped } += 1;
+        match is_taken {
+            true => self.counters.delivered += 1,
+            false => self.counters.lose(super::Loss::Undeliverable, 1),
+        }
         is_taken
     }
 }

@@ -6,6 +6,7 @@
 
 pub mod access;
 mod barrier;
+mod counters;
 mod deferred;
 mod delivery;
 pub mod evidence;
@@ -33,9 +34,9 @@ mod txn;
 use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
 
+pub use counters::{Counters, Loss, Reasons};
 pub use note::Note;
 pub use request::*;
-use serde::{Deserialize, Serialize};
 use slab::Slab;
 
 use self::pressure::Bottleneck;
@@ -99,21 +100,6 @@ pub enum Event {
     Overflow(ConnectionId),
     TakenOver(ConnectionId),
     Review(access::Scope),
-}
-
-/// Counts of messages since the start.
-#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
-pub struct Counters {
-    /// By origin.
-    pub received: [u64; 3],
-    pub delivered: u64,
-    /// Deliveries that a subscriber was too slow for, or could not take.
-    pub dropped: u64,
-    /// Those of them that a full queue had no room for.
-    pub overflowed: u64,
-    pub refused: u64,
-    /// Fields that a subscriber's protocol could not carry.
-    pub omitted: u64,
 }
 
 pub struct Engine {
@@ -239,7 +225,7 @@ impl Engine {
     }
 
     pub fn counters(&self) -> Counters {
-        self.counters
+        self.counters.clone()
     }
 
     pub fn subscriptions(&self) -> usize {

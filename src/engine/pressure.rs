@@ -93,7 +93,7 @@ impl Engine {
         }
         let is_admitted =
             !is_full && (self.stall(Recipient::Channel(subscriber), from) || qos > Qos::AtMostOnce);
-        self.counters.dropped += u64::from(!is_admitted);
+        self.counters.lose(super::Loss::TooSlow, u64::from(!is_admitted));
         is_admitted
     }
 

@@ -143,7 +143,7 @@ impl Engine {
             }),
         };
         if let Err(refusal) = result {
-            tracing::warn!(?client, "a will is not published: {refusal}");
+            tracing::warn!(client, "a will is not published: {refusal}");
         }
     }
 
@@ -317,7 +317,7 @@ impl Engine {
     }
 
     pub(super) fn refuse(&mut self, refusal: Refusal) -> Refusal {
-        self.counters.refused += 1;
+        self.counters.refused.add(refusal.name(), 1);
         refusal
     }
 

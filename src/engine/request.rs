@@ -366,3 +366,19 @@ pub enum Refusal {
     #[error("a file that would take the message is damaged")]
     Damaged,
 }
+
+impl Refusal {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::NoSuchStream => "no_such_stream",
+            Self::NoSuchQueue => "no_such_queue",
+            Self::TooLarge => "too_large",
+            Self::DiskUnavailable => "disk_unavailable",
+            Self::RetainedFull => "retained_full",
+            Self::QueueFull => "queue_full",
+            Self::Reserved => "reserved_topic",
+            Self::Denied => "denied",
+            Self::Damaged => "damaged",
+        }
+    }
+}

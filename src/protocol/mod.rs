@@ -162,6 +162,7 @@ pub enum Cause {
     TakenOver,
     /// It is too far behind to keep what it was promised.
     Overflow,
+    Kicked,
     Shutdown,
     /// Its login no longer holds, and it may leave no will.
     Revoked,
@@ -178,6 +179,7 @@ impl Cause {
             Cause::Silent => "it did not say who it is in time",
             Cause::TakenOver => "another connection has taken its client id",
             Cause::Overflow => "too much is waiting to be sent to it",
+            Cause::Kicked => "an operator has closed the connection",
             Cause::Shutdown => "the broker is stopping",
             Cause::Revoked => "its login no longer holds",
             Cause::Expired => "its token has expired",

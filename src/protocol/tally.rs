@@ -1,15 +1,15 @@
 //! What a core's connections count themselves, because the engine does not see it.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 
-use crate::engine::Counters;
+use crate::engine::{Counters, Loss, Reasons, Refusal};
 
 #[derive(Debug, Default)]
 pub struct Tally {
     delivered: Cell<u64>,
     dropped: Cell<u64>,
     omitted: Cell<u64>,
-    refused: Cell<u64>,
+    refused: RefCell<Reasons>,
     control_received: Cell<u64>,
     control_sent: Cell<u64>,
 }
@@ -22,8 +22,8 @@ impl Tally {
     }
 
     /// Counts a message that was refused before it reached the engine.
-    pub fn refusal(&self) {
-        self.refused.update(|count| count + 1);
+    pub fn refusal(&self, why: Refusal) {
+        self.refused.borrow_mut().add(why.name(), 1);
     }
 
     /// Counts MQTT packets other than PUBLISH.
@@ -43,9 +43,9 @@ impl Tally {
 
     pub fn added_to(&self, mut counters: Counters) -> Counters {
         counters.delivered += self.delivered.get();
-        counters.dropped += self.dropped.get();
+        counters.lose(Loss::Undeliverable, self.dropped.get());
         counters.omitted += self.omitted.get();
-        counters.refused += self.refused.get();
+        counters.refused.merge(&self.refused.borrow());
         counters
     }
 }

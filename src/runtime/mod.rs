@@ -20,6 +20,7 @@ mod ring;
 mod sockets;
 mod threads;
 
+pub use clock::thread_cpu_time;
 pub use directory::DataDirectory;
 pub use error::StartError;
 pub use gate::{Gate, LiveTransport};

@@ -164,7 +164,7 @@ impl Sockets {
                 };
                 match admitted {
                     Err(reason) => {
-                        tracing::info!(protocol = %protocol.name(), %peer, "a connection is refused: {reason}")
+                        tracing::info!(protocol = protocol.name(), %peer, reason = "not_admitted", detail = %reason, "a connection is refused")
                     }
                     Ok(()) => server.accept(Socket::new(
                         Box::new(handle),

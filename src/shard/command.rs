@@ -4,12 +4,14 @@ use std::sync::Arc;
 
 use hdrhistogram::Histogram;
 
-use super::{Applicant, Revocations, Server, Socket};
+use super::{Applicant, ClientChoice, ClientStatus, Revocations, Server, Socket};
 use crate::auth::{Permit, Policy, Verified};
 use crate::config::Limits;
 use crate::engine::forecast::{Forecast, Probe};
-use crate::engine::stream::{NewStream, Stream, StreamError};
-use crate::engine::{ConnectionId, Counters, Listing, QueueFigures, Reply, Request, Token};
+use crate::engine::stream::{NewStream, PartitionId, Stream, StreamError};
+use crate::engine::{
+    ConnectionId, Counters, Described, Listing, QueueFigures, Reasons, Reply, Request, Token,
+};
 use crate::message::Origin;
 
 /// Takes the answer to whoever asked. It must not block.
@@ -23,6 +25,10 @@ pub enum Command {
     ListStreams(Answer<Vec<Arc<Stream>>>),
     /// Those that the core owns.
     ListQueues(Answer<Vec<(Arc<Listing>, QueueFigures)>>),
+    /// The same.
+    ListPartitions(Answer<Vec<(PartitionId, Described)>>),
+    ListClients(ClientChoice, Answer<Vec<ClientStatus>>),
+    KickClients(ClientChoice, Answer<Vec<ClientStatus>>),
     /// A request that has exactly one reply.
     Ask(Request, Answer<Reply>),
     /// With the protocol of each destination that is a connection.
@@ -58,6 +64,12 @@ impl Command {
 pub struct CoreStatus {
     /// By protocol.
     pub connections: [usize; 3],
+    /// Accepted since the start, and why those that are gone ended.
+    pub sockets: u64,
+    pub ends: Reasons,
+    pub bytes_received: u64,
+    pub bytes_sent: u64,
+    pub is_stopping: bool,
     pub subscriptions: usize,
     pub retained: usize,
     /// Stored sessions, and those of them that have no connection.
@@ -76,6 +88,11 @@ impl Server {
         match command {
             Command::Status(answer) => answer(CoreStatus {
                 connections: self.connections.counts(),
+                sockets: self.system.counts.sockets,
+                ends: self.system.ends.clone(),
+                bytes_received: self.system.counts.bytes_received,
+                bytes_sent: self.system.counts.bytes_sent,
+                is_stopping: self.is_stopping,
                 subscriptions: self.engine.subscriptions(),
                 retained: self.engine.retained_topics(),
                 sessions: self.engine.stored_sessions(),
@@ -90,6 +107,9 @@ impl Server {
                 answer(self.engine.catalog().streams().cloned().collect())
             }
             Command::ListQueues(answer) => answer(self.engine.named_queues()),
+            Command::ListPartitions(answer) => answer(self.engine.describe_partitions()),
+            Command::ListClients(choice, answer) => answer(self.list_clients(&choice)),
+            Command::KickClients(choice, answer) => answer(self.kick_clients(&choice)),
             Command::Ask(request, answer) => {
                 let token = Token(self.asked.insert(answer) as u64);
                 self.engine.submit(CONTROL, &Permit::admin(None), [(token, request)]);

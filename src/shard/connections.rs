@@ -250,11 +250,15 @@ impl Connections {
     }
 
     pub fn ids(&self) -> Vec<ConnectionId> {
-        let id = |(index, connection): (usize, &Connection)| ConnectionId {
-            index: index as u32,
-            generation: connection.generation,
-        };
-        self.table.iter().map(id).collect()
+        self.from(0).map(|(id, _)| id).collect()
+    }
+
+    /// Those at this place in the table, or later.
+    pub fn from(&self, first: u32) -> impl Iterator<Item = (ConnectionId, &Connection)> {
+        (first..self.table.capacity() as u32).filter_map(|index| {
+            let connection = self.table.get(index as usize)?;
+            Some((ConnectionId { index, generation: connection.generation }, connection))
+        })
     }
 
     pub fn counts(&self) -> [usize; 3] {

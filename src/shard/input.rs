@@ -257,7 +257,7 @@ pub(super) fn publish_for(
     connections: &mut super::connections::Connections,
 ) -> Option<Outcome> {
     if matches!(publish.target, Target::Topic(topic) if is_reserved(topic)) {
-        connections.environment.tally.refusal();
+        connections.environment.tally.refusal(Refusal::Reserved);
         return Some(Outcome::Refused(Refusal::Reserved));
     }
     let now = connections.now.instant;
@@ -265,7 +265,7 @@ pub(super) fn publish_for(
     if let Err(denial) = rights::publish(&connection.pass.permit, publish.target, engine.catalog())
     {
         connection.pass.note(denial, now);
-        connections.environment.tally.refusal();
+        connections.environment.tally.refusal(Refusal::Denied);
         return Some(Outcome::Refused(Refusal::Denied));
     }
     let (client, origin) = (connection.protocol.client().cloned(), connection.socket.protocol);

@@ -5,6 +5,7 @@
 //! that the turn produced. The runtime is one such driver, and the simulator another.
 
 mod access;
+mod clients;
 mod command;
 mod connections;
 mod inbound;
@@ -21,6 +22,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub use access::Applicant;
+pub use clients::{ClientChoice, ClientStatus};
 pub use command::{Answer, Command, CoreStatus, Reloaded};
 pub use server::Server;
 pub use socket::{Handle, NetOp, Socket};

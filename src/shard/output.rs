@@ -172,9 +172,6 @@ impl Server {
 
     pub(super) fn hang_up(&mut self, id: ConnectionId, hangup: Hangup) {
         self.report_denial(id);
-        if let Hangup::Fault(reason) = &hangup {
-            self.report(id, &format!("is closed: {reason}"));
-        }
         self.end(id, Cause::Gone, Some(&hangup));
     }
 
@@ -184,9 +181,6 @@ impl Server {
 
     /// Ends the protocol and its part in the engine. The socket follows once its bytes have left.
     fn end(&mut self, id: ConnectionId, cause: Cause, hangup: Option<&Hangup>) {
-        if !matches!(cause, Cause::Gone | Cause::Shutdown) {
-            self.report(id, &format!("is closed: {}", cause.describe()));
-        }
         let scratch = &mut self.scratch;
         let closed = self
             .connections
@@ -210,15 +204,13 @@ impl Server {
         self.announce_end(id, cause, hangup);
     }
 
-    /// What a client chose is logged in its debug form, which escapes control characters.
     pub(super) fn report(&mut self, id: ConnectionId, what: &str) {
         if let Some(connection) =
             self.connections.get(id).filter(|connection| connection.life == Life::Open)
         {
-            let (protocol, peer) = (connection.socket.protocol.name(), connection.socket.peer);
-            let client = connection.protocol.client().map_or("", |client| client);
-            let user = connection.pass.permit.user().map(|user| tracing::field::debug(&**user));
-            tracing::info!(%protocol, %peer, ?client, user, "a connection {}", printable(what));
+            let (protocol, peer, client) = connection.identity();
+            let user = connection.user();
+            tracing::info!(protocol, %peer, client, user, "a connection {what}");
         }
     }
 }
@@ -246,10 +238,4 @@ impl Connection {
         }
         None
     }
-}
-
-fn printable(text: &str) -> String {
-    text.chars()
-        .flat_map(|c| if c.is_control() { c.escape_default().collect() } else { vec![c] })
-        .collect()
 }

@@ -39,7 +39,7 @@ pub(super) async fn post(
     State(shards): State<Shards>,
     body: Result<Json<Sample>, JsonRejection>,
 ) -> Result<Json<Value>, Problem> {
-    let Json(mut sample) = body.map_err(|bad| Problem(bad.status(), bad.body_text()))?;
+    let Json(mut sample) = body?;
     check_topic(&sample.topic).map_err(|error| bad(format!("the topic: {error}")))?;
     let origin = sample.origin().map_err(bad)?;
     let source = match origin {

@@ -38,7 +38,11 @@ impl ConsumerGroup {
                 }
                 Asked::Join(_) | Asked::Report(_) => {
                     // JoinGroup's answer has no room for the reason.
-                    tracing::info!(group = ?self.name, "a Kafka client is refused: {}", GroupError::TetheredMembers);
+                    tracing::info!(
+                        group = &*self.name,
+                        "a Kafka client is refused: {}",
+                        GroupError::TetheredMembers
+                    );
                     return Err(GroupError::TetheredMembers);
                 }
                 Asked::Commit(_) => return Err(GroupError::UnknownMember),

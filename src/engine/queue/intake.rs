@@ -10,7 +10,7 @@ use crate::engine::forwarding::{Numbered, Use};
 use crate::engine::pressure::Publisher;
 use crate::engine::routing::Recipient;
 use crate::engine::spool::Place;
-use crate::engine::{Consumers, Death, Engine, Grant, History, Note};
+use crate::engine::{Consumers, Death, Engine, Grant, History, Loss, Note};
 use crate::mesh::{Core, Slot};
 use crate::message::{Delivery, Message, Qos};
 use crate::time::Timestamp;
@@ -216,7 +216,7 @@ impl Engine {
         let is_full = |engine: &mut Self| engine.queues.backlog(id).all.bytes > fitting;
         let when_full = match when_full {
             _ if !is_named && qos == Qos::AtMostOnce && (is_too_slow || is_full(self)) => {
-                self.counters.dropped += 1;
+                self.counters.lose(Loss::TooSlow, 1);
                 return false;
             }
             // Nobody could be told of the refusal.
@@ -268,8 +268,7 @@ impl Engine {
     }
 
     fn count_overflow(&mut self, id: QueueId, which: &str) {
-        self.counters.dropped += 1;
-        self.counters.overflowed += 1;
+        self.counters.lose(Loss::QueueFull, 1);
         let queue = self.queues.touch(id);
         if let Outlet::Named(named) = &mut queue.outlet {
             named.totals.dropped += 1;
@@ -324,14 +323,14 @@ impl Engine {
 fn report_full(outlet: &Outlet, consequence: &str) {
     match outlet {
         Outlet::Session(session) => {
-            tracing::warn!(client = ?session.client, "a session's backlog is full: {consequence}");
+            tracing::warn!(client = &*session.client, "a session's backlog is full: {consequence}");
         }
         Outlet::Shared(shared) => {
-            let (group, filter) = (&shared.group.name, &shared.group.filter);
-            tracing::warn!(?group, ?filter, "a shared subscription is full: {consequence}");
+            let (group, filter) = (&*shared.group.name, &*shared.group.filter);
+            tracing::warn!(group, filter, "a shared subscription is full: {consequence}");
         }
         Outlet::Named(named) => {
-            tracing::warn!(queue = ?named.listing.name, "a queue is full: {consequence}");
+            tracing::warn!(queue = &*named.listing.name, "a queue is full: {consequence}");
         }
         Outlet::Closed => {}
     }

@@ -39,7 +39,7 @@ use smallvec::SmallVec;
 use super::routing::{Recipient, Subscriber};
 use super::session::Session;
 use super::spool::{Page, Reader};
-use super::{Channel, ConnectionId, Consumers, Engine};
+use super::{Channel, ConnectionId, Consumers, Engine, Loss};
 use crate::mesh::{Core, Slot};
 
 /// The work that all the queues of a core may do in one turn, and that one may do before the next.
@@ -280,7 +280,7 @@ impl Engine {
     }
 
     pub(super) fn count_lost_message(&mut self) {
-        self.counters.dropped += 1;
+        self.counters.lose(Loss::Damaged, 1);
         tracing::debug!("a queued message was lost to damage, and is passed over");
     }
 

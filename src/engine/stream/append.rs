@@ -73,7 +73,7 @@ impl Engine {
             if header.is_transactional() { Urgency::Now } else { self.streams.get(id).urgency };
         let base = match verdict {
             Err(error) => {
-                self.counters.refused += header.record_count() as u64;
+                self.counters.refused.add(error.refusal_name(), header.record_count() as u64);
                 return self.reply(caller, Reply::Produced(Err(error)));
             }
             Ok(Verdict::Repeat(base)) => base,

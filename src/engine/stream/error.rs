@@ -49,3 +49,16 @@ pub enum StreamError {
     #[error("the access list does not allow it")]
     Denied,
 }
+
+impl StreamError {
+    /// The reason under which a batch that fails so is counted.
+    pub fn refusal_name(&self) -> &'static str {
+        match self {
+            Self::Refused(refusal) => refusal.name(),
+            Self::TooLarge { .. } => Refusal::TooLarge.name(),
+            Self::DiskUnavailable => Refusal::DiskUnavailable.name(),
+            Self::Damaged => Refusal::Damaged.name(),
+            _ => "bad_batch",
+        }
+    }
+}

@@ -178,13 +178,8 @@ impl Engine {
             PartitionRequest::Produce { batch, .. } => self.produce(id, caller, &batch),
             PartitionRequest::DeleteBefore(offset) => self.delete_before(id, caller, offset),
             PartitionRequest::Describe => {
-                let (bounds, bytes) = (self.store.bounds(id.into()), self.store.bytes(id.into()));
-                let (start, stable, end) = (bounds.start, self.stable(id), bounds.durable);
-                let is_damaged = self.store.is_damaged(id.into());
-                self.reply(
-                    caller,
-                    Reply::Described(Ok(Described { start, stable, end, bytes, is_damaged })),
-                );
+                let described = self.describe_partition(id);
+                self.reply(caller, Reply::Described(Ok(described)));
             }
             PartitionRequest::ListProducers => {
                 let known = self.streams.get(id).producers.known().collect();
@@ -255,5 +250,19 @@ impl Engine {
         let changes =
             (self.can_advance_changes() || self.can_confirm_pauses()).then_some(Instant(0));
         earliest(changes.or(routers.next_run().filter(|_| self.is_serving)), routers.cursors_due())
+    }
+}
+
+impl Engine {
+    /// Those that this core owns, in no order.
+    pub fn describe_partitions(&mut self) -> Vec<(PartitionId, Described)> {
+        let ids: Vec<_> = self.streams.partitions.keys().copied().collect();
+        ids.into_iter().map(|id| (id, self.describe_partition(id))).collect()
+    }
+
+    fn describe_partition(&mut self, id: PartitionId) -> Described {
+        let (bounds, bytes) = (self.store.bounds(id.into()), self.store.bytes(id.into()));
+        let (start, stable, end) = (bounds.start, self.stable(id), bounds.durable);
+        Described { start, stable, end, bytes, is_damaged: self.store.is_damaged(id.into()) }
     }
 }

@@ -344,7 +344,10 @@ impl Engine {
             };
             let Coordinated { id, stored, .. } = self.transactions.get(key);
             if stored.state == TxnState::Ongoing {
-                tracing::info!(transactional_id = ?id, "a transaction has timed out, and is aborted");
+                tracing::info!(
+                    transactional_id = &id[..],
+                    "a transaction has timed out, and is aborted"
+                );
                 (stored.current.epoch, stored.previous) = (stored.current.epoch + 1, None);
                 self.decide(key, false);
             } else {

@@ -368,6 +368,7 @@ fn fault_of(cause: Cause) -> Option<Fault> {
         Cause::Overflow => {
             (Condition::ResourceLimitExceeded, "a receiver is too far behind its messages")
         }
+        Cause::Kicked => (Condition::ConnectionForced, cause.describe()),
         Cause::Shutdown => (Condition::ConnectionForced, "the broker is shutting down"),
         Cause::Revoked | Cause::Expired | Cause::Forbidden => {
             (Condition::UnauthorizedAccess, cause.describe())

@@ -482,6 +482,7 @@ impl Protocol for Connection {
             Cause::Gone | Cause::Silent => None,
             Cause::TakenOver => Some(ReasonCode::SessionTakenOver),
             Cause::Overflow => Some(ReasonCode::QuotaExceeded),
+            Cause::Kicked => Some(ReasonCode::AdministrativeAction),
             Cause::Shutdown => Some(ReasonCode::ServerShuttingDown),
             Cause::Revoked | Cause::Forbidden => Some(ReasonCode::NotAuthorized),
             Cause::Expired => Some(ReasonCode::MaximumConnectTime),

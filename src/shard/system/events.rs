@@ -1,4 +1,4 @@
-//! An event for each client that comes or goes, on `$SYS/clients/PROTOCOL/ID`.
+//! A line in the log for each client that comes or goes, and an event on `$SYS/clients/PROTOCOL/ID`.
 //!
 //! Both kinds have the one topic, so a stream keeps each client's in order in one partition.
 
@@ -11,6 +11,7 @@ use crate::engine::ConnectionId;
 use crate::message::Qos;
 use crate::protocol::{Cause, Hangup};
 use crate::shard::Server;
+use crate::shard::connections::Connection;
 use crate::time::Timestamp;
 
 const PREFIX: &str = "$SYS/clients/";
@@ -50,6 +51,7 @@ impl<'a> End<'a> {
             (None, Cause::Gone) => ("closed", cause.describe()),
             (None, Cause::TakenOver) => ("taken_over", cause.describe()),
             (None, Cause::Overflow) => ("too_slow", cause.describe()),
+            (None, Cause::Kicked) => ("kicked", cause.describe()),
             (None, Cause::Shutdown) => ("shutdown", cause.describe()),
             (None, Cause::Revoked | Cause::Expired | Cause::Forbidden) => {
                 ("not_authorized", cause.describe())
@@ -74,6 +76,18 @@ fn push_level(topic: &mut String, id: &str) {
     }
 }
 
+impl Connection {
+    /// Its protocol, its address, and who it says it is.
+    pub(in crate::shard) fn identity(&self) -> (&'static str, SocketAddr, &str) {
+        let client = self.protocol.client().map_or("", |client| client);
+        (self.socket.protocol.name(), self.socket.peer, client)
+    }
+
+    pub(in crate::shard) fn user(&self) -> Option<&str> {
+        self.pass.permit.user().map(|user| &**user)
+    }
+}
+
 impl Server {
     /// Does nothing unless the client has just said who it is.
     #[cold]
@@ -83,6 +97,8 @@ impl Server {
             && connection.protocol.is_welcome()
             && !std::mem::replace(&mut connection.is_announced, true)
         {
+            let (protocol, peer, client) = connection.identity();
+            tracing::debug!(protocol, %peer, client, user = connection.user(), "a client has connected");
             self.system.counts.connected += 1;
             self.system.counts.connections += 1;
             self.publish_event(id, None);
@@ -96,17 +112,31 @@ impl Server {
         cause: Cause,
         hangup: Option<&Hangup>,
     ) {
-        if self.connections.get(id).is_some_and(|connection| connection.is_announced) {
+        let Some(connection) = self.connections.get(id) else { return };
+        let end @ End { reason, detail } = End::new(cause, hangup);
+        let (protocol, peer, client) = connection.identity();
+        let user = connection.user();
+        let is_fault = cause != Cause::Gone || matches!(hangup, Some(Hangup::Fault(_)));
+        // A load balancer's probe opens a socket and says nothing.
+        let is_client = connection.is_announced && !connection.socket.is_in_process;
+        if cause == Cause::Shutdown || !(is_fault || is_client) {
+            tracing::debug!(protocol, %peer, client, user, reason, detail, "a connection is closed");
+        } else if connection.is_announced {
+            tracing::info!(protocol, %peer, client, user, reason, detail, "a connection is closed");
+        } else {
+            tracing::info!(protocol, %peer, client, user, reason, detail, "a connection is refused");
+        }
+        self.system.ends.add(reason, 1);
+        if connection.is_announced {
             self.system.counts.connected -= 1;
-            self.publish_event(id, Some(End::new(cause, hangup)));
+            self.publish_event(id, Some(end));
         }
     }
 
     fn publish_event(&mut self, id: ConnectionId, end: Option<End<'_>>) {
         let time = self.connections.now.wall;
         let Some(connection) = self.connections.get(id) else { return };
-        let client = connection.protocol.client().map_or("", |client| client);
-        let (protocol, peer) = (connection.socket.protocol.name(), connection.socket.peer);
+        let (protocol, peer, client) = connection.identity();
         let event = if end.is_some() { "disconnected" } else { "connected" };
 
         let Buffers { mut topic, mut json } = std::mem::take(&mut self.system.event);

@@ -13,7 +13,7 @@ pub use figures::Counts;
 use self::figures::Figures;
 use super::command::CONTROL;
 use super::{Envelope, Server};
-use crate::engine::{Counters, Publish, Target};
+use crate::engine::{Counters, Publish, Reasons, Target};
 use crate::mesh::Core;
 use crate::message::{Origin, Qos};
 use crate::time::Instant;
@@ -30,6 +30,8 @@ pub enum SystemNote {
 pub(super) struct System {
     /// Those that the shard itself keeps up to date.
     pub counts: Counts,
+    /// Connections that have ended, by the reason in their events.
+    pub ends: Reasons,
     /// The engine takes these for messages from an MQTT client.
     published: u64,
     round: Option<Box<Round>>,
@@ -76,7 +78,7 @@ impl Server {
             retained: self.engine.retained_topics() as u64,
             publishes_received: received,
             publishes_sent: counters.delivered,
-            publishes_dropped: counters.dropped,
+            publishes_dropped: counters.dropped(),
             packets_received: received + tally.control_received(),
             packets_sent: counters.delivered + tally.control_sent(),
             ..self.system.counts

@@ -139,7 +139,7 @@ impl Layer for WebSocket {
             }
             State::Opening { .. } | State::Closed => State::Closed,
             State::Open(_) => State::Closing(Some(match cause {
-                Cause::Gone | Cause::TakenOver => Status::NORMAL,
+                Cause::Gone | Cause::TakenOver | Cause::Kicked => Status::NORMAL,
                 Cause::Silent | Cause::Overflow => Status::POLICY_VIOLATION,
                 Cause::Revoked | Cause::Expired | Cause::Forbidden => Status::POLICY_VIOLATION,
                 Cause::Shutdown => Status::GOING_AWAY,

@@ -218,14 +218,15 @@ fn a_selector_leaves_the_rest_of_a_queue_to_others() {
 #[test]
 fn the_timeout_takes_back_a_message_that_a_shut_window_never_let_out() {
     on_any_cores(|world| {
-        let ack_timeout = Some(std::time::Duration::from_secs(5));
+        let timeout = std::time::Duration::from_secs(5);
+        let ack_timeout = Some(timeout);
         world.create_queue("timed", QueueSpec { ack_timeout, ..QueueSpec::default() });
         fill(world, "/queues/timed", 0..1);
         let mut stuck = Amqp::connect_with(world, Open::default(), 0);
         let link = stuck.attach(world, receiver("/queues/timed")).unwrap();
         stuck.grant(world, link, 1);
         assert!(take_all(world, source("/queues/timed")).is_empty());
-        world.run_for(ack_timeout.unwrap());
+        world.run_for(timeout);
         assert_eq!(counted(&take_all(world, source("/queues/timed"))), [(0, 1)]);
         stuck.expect_nothing(world);
     });

@@ -29,7 +29,11 @@ fn with_quota(when_full: WhenFull) -> World {
 }
 
 fn overflowed(world: &mut World) -> u64 {
-    world.status().iter().map(|core| core.counters.overflowed).sum()
+    world
+        .status()
+        .iter()
+        .map(|core| core.counters.lost(tercet::unstable::engine::Loss::QueueFull))
+        .sum()
 }
 
 fn restart_after_power_cut(world: &mut World) {

@@ -21,7 +21,7 @@ fn small_queues() -> World {
 }
 
 fn dropped(world: &mut World) -> u64 {
-    world.status().iter().map(|core| core.counters.dropped).sum()
+    world.status().iter().map(|core| core.counters.dropped()).sum()
 }
 
 #[test]

@@ -182,7 +182,7 @@ fn a_damaged_spool_refuses_new_messages_until_a_repair_and_loses_only_what_was_h
         world.start().unwrap();
         publish(world, 0, "t", 60..62);
         let kept = device.drain(world);
-        let lost = world.status().iter().map(|core| core.counters.dropped).sum::<u64>() as usize;
+        let lost = world.status().iter().map(|core| core.counters.dropped()).sum::<u64>() as usize;
         assert!((1..20).contains(&lost), "{lost} are lost");
         assert_eq!(kept, all(lost..62));
         assert_all_space_returns(world);

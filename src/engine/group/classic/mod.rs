@@ -103,7 +103,7 @@ impl Classic {
         }
         for id in &late {
             if self.roster.remove(id, scope).is_some() {
-                tracing::info!(member = ?id, "a member of a group has timed out");
+                tracing::info!(member = &id[..], "a member of a group has timed out");
             }
         }
         if has_timed_out && is_joining {

@@ -130,7 +130,7 @@ impl Managed {
     pub fn run_timers(&mut self, scope: &mut Scope<'_>) {
         let now = scope.now;
         while let Some(id) = self.sessions.pop_due(now).or_else(|| self.revocations.pop_due(now)) {
-            tracing::info!(member = ?id, "a member of a group has timed out");
+            tracing::info!(member = &id[..], "a member of a group has timed out");
             self.expel(&id, scope);
         }
     }

@@ -9,7 +9,7 @@ use crate::engine::queue::chunk::cost_of;
 use crate::engine::queue::{Intake, QueueId, Terms};
 use crate::engine::relay::{Address, Sender};
 use crate::engine::ticket::Holder;
-use crate::engine::{ConnectionId, Engine, Outcome, Publish, Refusal};
+use crate::engine::{ConnectionId, Engine, Loss, Outcome, Publish, Refusal};
 use crate::mesh::{Core, Slot};
 use crate::message::{Delivery, Message, Origin, Qos};
 
@@ -159,7 +159,7 @@ impl Engine {
         } else if is_promised || (self.store.is_available() && !self.is_spool_damaged()) {
             self.store_message(id, terms, message, intake)
         } else {
-            self.counters.dropped += 1;
+            self.counters.lose(Loss::DiskUnavailable, 1);
             self.the(id).totals.dropped += 1;
             false
         }

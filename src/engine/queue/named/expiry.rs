@@ -6,8 +6,8 @@
 use std::time::Duration;
 
 use super::{Death, Named};
-use crate::engine::Engine;
 use crate::engine::queue::{ENTRY_WORK, Fetched, Number, QueueId};
+use crate::engine::{Engine, Loss};
 use crate::time::{Instant, Timestamp, earliest};
 
 /// How long after the oldest message has changed it is looked at. A queue that is being drained, or
@@ -61,7 +61,10 @@ impl Engine {
         match expires_at {
             None => self.count_lost_message(),
             // No queue could deliver it, so it is no dead letter.
-            Some(Some(last)) if last < self.now.wall => self.the(id).totals.expired += 1,
+            Some(Some(last)) if last < self.now.wall => {
+                self.the(id).totals.expired += 1;
+                self.counters.lose(Loss::Expired, 1);
+            }
             Some(own) => return (fetched, own.into_iter().chain(too_old_at).min()),
         }
         self.queues.backlog(id).take_at(number, self.store.table());

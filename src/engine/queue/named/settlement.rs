@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use super::{Death, Verdict};
-use crate::engine::Engine;
 use crate::engine::queue::members::Held;
 use crate::engine::queue::{Borrower, ENTRY_WORK, Fetched, LoanId, Number, QueueId};
 use crate::engine::relay::{Address, Sender};
+use crate::engine::{Engine, Loss};
 use crate::mesh::Slot;
 
 /// Dead letters wait while the relay holds this many messages, since it holds them in memory.
@@ -116,15 +116,16 @@ impl Engine {
         } else {
             named.totals.dropped += 1;
             if !std::mem::replace(&mut named.has_warned, true) {
-                let (queue, reason) = (&named.listing.name, death.name());
+                let (queue, reason) = (&*named.listing.name, death.name());
                 tracing::warn!(
-                    ?queue,
+                    queue,
                     reason,
                     "a queue has no dead-letter queue, and drops its dead letters"
                 );
             }
         }
-        self.counters.dropped += 1;
+        self.counters
+            .lose(if death == Death::MaxAge { Loss::Expired } else { Loss::DeadLetter }, 1);
         self.remove_entry(id, number);
     }
 
