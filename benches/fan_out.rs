@@ -28,7 +28,7 @@ fn connected() -> (mqtt::Connection, Outbox) {
         local: ([127, 0, 0, 1], 1883).into(),
         advertised: None,
         certified: None,
-        is_in_process: false,
+        in_process: None,
         pass: &mut Pass::open(),
         peer: ([127, 0, 0, 1], 50_000).into(),
         out: connack.writer(&mut pool),

@@ -15,6 +15,9 @@ use tempfile::TempDir;
 use tercet::unstable::buffer::BLOCK;
 use tercet::unstable::log::commit::HEADER_LEN;
 
+/// The fixture has users.
+const OPEN: &[(&str, &str)] = &[("allow-anonymous", "loopback")];
+
 struct Copy(TempDir);
 
 impl Copy {
@@ -174,7 +177,7 @@ fn a_torn_tail_is_harmless_and_a_start_logs_it() {
         &report,
         &format!("harmless: {file} ends in an unfinished commit at byte {position}"),
     );
-    let broker = Process::start(serve(copy.path(), &[])).unwrap();
+    let broker = Process::start(serve(copy.path(), OPEN)).unwrap();
     let served = connect(broker.addresses["kafka"]).records(AUDIT).unwrap();
     assert_eq!(served, records(AUDIT)[..1]);
     assert_says(&broker.end(Signal::TERM).1, &format!("commit in {file} at byte {position}"));
@@ -186,7 +189,7 @@ fn a_damaged_extent_is_named_and_costs_only_its_own_offsets() {
     let [closed, _] = copy.segments();
     copy.edit(&closed, |bytes| bytes[BLOCK + 999] ^= 1);
     let fault = format!("{closed} is damaged at byte 4096: an extent's checksum is wrong");
-    let broker = Process::start(serve(copy.path(), &[])).unwrap();
+    let broker = Process::start(serve(copy.path(), OPEN)).unwrap();
     let read = connect(broker.addresses["kafka"]).records(SEGMENTED);
     assert_eq!(read, Err(ResponseError::KafkaStorageError));
     assert_says(&broker.end(Signal::TERM).1, &fault);

@@ -2,6 +2,7 @@
 
 import json
 import os
+import resource
 import signal
 import subprocess
 import time
@@ -13,6 +14,7 @@ from typing import Any
 RELEASE = Path(__file__).resolve().parents[2] / "target" / "release"
 BROKER_CPU, LOAD_CPU = sorted(os.sched_getaffinity(0))[:2]
 ROUNDS = 3
+KEYS = {"P-256": "ec -pkeyopt ec_paramgen_curve:P-256", "RSA-2048": "rsa:2048"}
 
 
 def on(cpu: int, *command: object) -> list[str]:
@@ -36,6 +38,19 @@ def peak_mib(pid: int) -> float:
 
 def disk_read_mib(pid: int) -> float:
     return int(Path(f"/proc/{pid}/io").read_text().partition("read_bytes:")[2].split()[0]) / 2**20
+
+
+def allow_open_files() -> None:
+    most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+
+
+def make_certificate(directory: Path, key: str = "P-256") -> list[str]:
+    """Writes `broker.pem`, for localhost, and returns the flags that make a broker use it."""
+    make = f"openssl req -x509 -nodes -newkey {KEYS[key]} -subj /CN=localhost".split()
+    make += ["-addext", "subjectAltName=DNS:localhost", "-out", f"{directory}/broker.pem"]
+    subprocess.run([*make, "-keyout", f"{directory}/key.pem"], check=True, capture_output=True)
+    return [f"--tls-certificate={directory}/broker.pem", f"--tls-key={directory}/key.pem"]
 
 
 class Tercet:

@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Broker CPU for each MQTT delivery, beside NATS, and what an idle broker uses.
 
-Needs `cargo build --release --workspace`, and `nats-server` on the PATH.
+Needs `cargo build --release -p tercet -p tercet-loadgen`, and `nats-server` on the PATH.
 """
 
 import socket

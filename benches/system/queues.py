@@ -17,6 +17,23 @@ from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
 
+from wire import (
+    ATTACH,
+    BEGIN,
+    DISPOSITION,
+    FLOW,
+    NULL,
+    OPEN,
+    PATIENCE,
+    SOURCE,
+    TARGET,
+    TRUE,
+    composite,
+    frame,
+    string,
+    uint,
+)
+
 from harness import LOAD_CPU, Tercet, cpu_ns, loadgen, peak_mib, resident_mib, tercet
 
 SIZE = 1024
@@ -24,28 +41,7 @@ LONG, SHORT = 5_000_000, 50_000
 SHORT_ROUNDS = 5
 CREDIT = 10_000
 WINDOW = 2**31 - 1
-PATIENCE = 60
-OPEN, BEGIN, ATTACH, FLOW, TRANSFER, DISPOSITION = range(0x10, 0x16)
-ACCEPTED, SOURCE, TARGET = 0x24, 0x28, 0x29
-NULL, TRUE, UNSETTLED = b"\x40", b"\x41", b"\x50\x00"
-
-
-def uint(value: int) -> bytes:
-    return b"\x70" + value.to_bytes(4)
-
-
-def string(text: bytes) -> bytes:
-    return bytes([0xA1, len(text)]) + text
-
-
-def composite(descriptor: int, *fields: bytes) -> bytes:
-    body = b"".join(fields)
-    return bytes([0, 0x53, descriptor, 0xC0, len(body) + 1, len(fields)]) + body
-
-
-def frame(descriptor: int, *fields: bytes) -> bytes:
-    body = composite(descriptor, *fields)
-    return struct.pack(">IBBH", 8 + len(body), 2, 0, 0) + body
+ACCEPTED, UNSETTLED = 0x24, b"\x50\x00"
 
 
 class Consumer:

@@ -1,7 +1,8 @@
 #!/usr/bin/env python3
 """The disk's benchmarks: `storage.py [throughput] [restart] [replay] [compaction]`, or all four.
 
-Needs `cargo build --release --workspace`, `fio` and `kcat`, and 6 GB free under TMPDIR.
+Needs `cargo build --release -p tercet -p tercet-loadgen`, `fio` and `kcat`, and 6 GB
+free under TMPDIR.
 """
 
 import json

@@ -3,8 +3,8 @@
 use std::fmt;
 
 use axum::Json;
+use axum::extract::Query;
 use axum::extract::rejection::{JsonRejection, QueryRejection};
-use axum::extract::{Query, State};
 use axum::http::StatusCode;
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -67,6 +67,7 @@ fn describe(core: Core, client: &ClientStatus) -> Value {
     json!({
         "connection": Handle(core, client.connection).to_string(),
         "client": client.client,
+        "user": client.user.as_deref(),
         "protocol": client.protocol.name(),
         "peer": client.peer,
         "local": client.local,
@@ -79,7 +80,7 @@ fn describe(core: Core, client: &ClientStatus) -> Value {
 }
 
 pub(super) async fn list(
-    State(shards): State<Shards>,
+    shards: Shards,
     query: Result<Query<Wanted>, QueryRejection>,
 ) -> Result<Json<Value>, Problem> {
     let Query(Wanted { protocol, containing, after, limit }) = query?;
@@ -104,7 +105,7 @@ pub(super) async fn list(
 }
 
 pub(super) async fn kick(
-    State(shards): State<Shards>,
+    shards: Shards,
     body: Result<Json<Kick>, JsonRejection>,
 ) -> Result<Json<Value>, Problem> {
     let Json(Kick { client, connection, protocol }) = body?;

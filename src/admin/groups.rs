@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use axum::Json;
+use axum::extract::Path;
 use axum::extract::rejection::{JsonRejection, PathRejection};
-use axum::extract::{Path, State};
 use axum::http::StatusCode;
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -58,7 +58,7 @@ impl From<GroupError> for Problem {
 
 impl Shards {
     async fn ask_groups(&self, request: Request) -> Result<GroupResult, Problem> {
-        Ok(self.ask(Core(0), |answer| Command::Ask(request, answer)).await?.of_group())
+        Ok(self.request(request).await?.of_group())
     }
 
     pub(super) async fn list_groups(&self) -> Result<BTreeMap<String, Summary>, Problem> {
@@ -144,7 +144,7 @@ fn summarise(name: &str, summary: &Summary, lag: i64) -> Value {
     })
 }
 
-pub(super) async fn list(State(shards): State<Shards>) -> Result<Json<Value>, Problem> {
+pub(super) async fn list(shards: Shards) -> Result<Json<Value>, Problem> {
     let partitions = Partitions::survey(&shards).await?;
     let mut groups = Vec::new();
     for (name, summary) in shards.list_groups().await? {
@@ -186,7 +186,7 @@ fn named(name: Name) -> Result<String, Problem> {
     Ok(name?.0)
 }
 
-pub(super) async fn get(State(shards): State<Shards>, name: Name) -> Result<Json<Value>, Problem> {
+pub(super) async fn get(shards: Shards, name: Name) -> Result<Json<Value>, Problem> {
     let name = named(name)?;
     let described = shards.describe_group(&name).await?.ok_or(GroupError::NotFound)?;
     let mut answer = summarise(&name, &described.summary, 0);
@@ -252,7 +252,7 @@ async fn to_reset(
 }
 
 pub(super) async fn reset(
-    State(shards): State<Shards>,
+    shards: Shards,
     name: Name,
     body: Result<Json<Reset>, JsonRejection>,
 ) -> Result<Json<Value>, Problem> {
@@ -289,10 +289,7 @@ pub(super) async fn reset(
     Ok(Json(json!({ "name": name, "dry_run": reset.dry_run, "offsets": rows })))
 }
 
-pub(super) async fn delete(
-    State(shards): State<Shards>,
-    name: Name,
-) -> Result<Json<Value>, Problem> {
+pub(super) async fn delete(shards: Shards, name: Name) -> Result<Json<Value>, Problem> {
     let name = named(name)?;
     shards.ask_groups(GroupRequest::Delete.to(&name)).await??;
     Ok(Json(json!({ "name": name })))

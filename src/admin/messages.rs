@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use axum::Json;
 use axum::body::Body;
+use axum::extract::Query;
 use axum::extract::rejection::{JsonRejection, QueryRejection};
-use axum::extract::{Query, State};
 use axum::http::StatusCode;
 use axum::http::header::CONTENT_TYPE;
 use axum::response::IntoResponse;
@@ -23,6 +23,9 @@ use tokio::sync::mpsc;
 use super::records::shown;
 use super::{Problem, Shards, now};
 use crate::client::{self, AsyncClient, Message, Options, Qos, Subscription};
+use crate::codec::mqtt::ReasonCode;
+use crate::mesh::Core;
+use crate::shard::Command;
 
 pub(super) const MOST_WATCHERS: usize = 16;
 /// Lines that wait for a watcher's socket. Messages past them are skipped, so it holds up nobody.
@@ -70,6 +73,11 @@ impl From<client::Error> for Problem {
     fn from(error: client::Error) -> Self {
         let status = match error {
             client::Error::Invalid(_) => StatusCode::BAD_REQUEST,
+            client::Error::Refused(ref reason)
+                if reason.code() == ReasonCode::NotAuthorized as u8 =>
+            {
+                StatusCode::FORBIDDEN
+            }
             client::Error::Refused(_) | client::Error::Disconnected(_) => StatusCode::CONFLICT,
             _ => StatusCode::SERVICE_UNAVAILABLE,
         };
@@ -79,12 +87,16 @@ impl From<client::Error> for Problem {
 
 impl Shards {
     async fn client(&self) -> Result<AsyncClient, Problem> {
-        Ok(AsyncClient::connect(Options::in_process(self.control.clone())).await?)
+        Ok(AsyncClient::connect(Options::in_process(
+            self.control.clone(),
+            self.caller.identity.clone(),
+        ))
+        .await?)
     }
 }
 
 pub(super) async fn publish(
-    State(shards): State<Shards>,
+    shards: Shards,
     body: Result<Json<Publish>, JsonRejection>,
 ) -> Result<Json<Value>, Problem> {
     let Json(Publish { topic, payload, qos, retain, headers, content_type }) = body?;
@@ -99,6 +111,10 @@ pub(super) async fn publish(
         2 => Qos::ExactlyOnce,
         _ => return Err(Problem::bad("qos: expected 0, 1 or 2")),
     };
+    // At QoS 0 the client below would not be told.
+    if let Some(user) = shards.limited_user() {
+        shards.ask(Core(0), |answer| Command::MayPublish(user, topic.clone(), answer)).await??;
+    }
     let answer = json!({ "topic": topic, "published": 1 });
     let client = shards.client().await?;
     client
@@ -109,7 +125,7 @@ pub(super) async fn publish(
 }
 
 pub(super) async fn subscribe(
-    State(shards): State<Shards>,
+    shards: Shards,
     query: Result<Query<Watch>, QueryRejection>,
 ) -> Result<impl IntoResponse, Problem> {
     let Query(Watch { filter, rate }) = query?;
@@ -127,8 +143,10 @@ pub(super) async fn subscribe(
     let (lines, queued) = mpsc::channel(LINES_QUEUED);
     tokio::spawn(async move {
         let again = Subscription { skip_retained: true, ..subscription };
-        if let Err(error) = relay(&client, again, &lines, rate.unwrap_or(u32::MAX)).await {
-            lines.send(line(json!({ "error": error.to_string() }))).await.ok();
+        if let Err(Problem(_, error)) =
+            relay((&shards, &client), again, &lines, rate.unwrap_or(u32::MAX)).await
+        {
+            lines.send(line(json!({ "error": error }))).await.ok();
         }
         drop(place);
     });
@@ -140,11 +158,11 @@ fn line(value: Value) -> Bytes {
 }
 
 async fn relay(
-    client: &AsyncClient,
+    (shards, client): (&Shards, &AsyncClient),
     subscription: Subscription,
     lines: &mpsc::Sender<Bytes>,
     rate: u32,
-) -> Result<(), client::Error> {
+) -> Result<(), Problem> {
     // A stream's reader slows nobody, and would lose its place.
     let may_pause = !subscription.filter.starts_with("$stream/");
     let mut seconds = tokio::time::interval(Duration::from_secs(1));
@@ -153,6 +171,7 @@ async fn relay(
         tokio::select! {
             () = lines.closed() => return Ok(()),
             _ = seconds.tick() => {
+                shards.readmit().await?;
                 (allowed, silence) = (rate, silence + 1);
                 let report = line(json!({ "skipped": skipped, "paused": is_paused }));
                 if (skipped > 0 || silence >= LONGEST_SILENCE) && lines.try_send(report).is_ok() {

@@ -1,6 +1,8 @@
 //! The HTTP API, on a control thread of its own. It reaches the shards through their channels.
 
+mod access;
 mod browsers;
+mod caller;
 mod clients;
 mod dashboard;
 mod explain;
@@ -26,10 +28,12 @@ use axum::http::StatusCode;
 use axum::middleware;
 use tokio::sync::{Semaphore, oneshot};
 
+use self::caller::Caller;
 use self::problem::Problem;
 use crate::config::HostName;
+use crate::engine::{Reply, Request};
 use crate::mesh::Core;
-use crate::runtime::{Control, LiveTransport};
+use crate::runtime::{Checker, Control, LiveTransport};
 use crate::shard::{Answer, Command};
 use crate::time::Timestamp;
 
@@ -43,13 +47,19 @@ impl Admin {
     pub fn start(
         listeners: Vec<(TcpListener, LiveTransport)>,
         hosts: Vec<HostName>,
-        control: Control,
+        (control, checker): (Control, Checker),
         descriptor_limit: u64,
     ) -> io::Result<Self> {
         let watchers = Arc::new(Semaphore::new(messages::MOST_WATCHERS));
         let routes = routes::router()
             .layer(middleware::from_fn_with_state(hosts.into(), browsers::guard))
-            .with_state(Shards { control, started: Instant::now(), watchers });
+            .with_state(Shards {
+                control,
+                checker,
+                started: Instant::now(),
+                watchers,
+                caller: Caller::broker(),
+            });
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         for (listener, transport) in listeners {
             listener.set_nonblocking(true)?;
@@ -72,9 +82,12 @@ impl Drop for Admin {
     }
 }
 
+/// The broker, as one request's caller reaches it.
 #[derive(Clone)]
 struct Shards {
     control: Control,
+    checker: Checker,
+    caller: Caller,
     started: Instant,
     watchers: Arc<Semaphore>,
 }
@@ -94,6 +107,18 @@ impl Shards {
         answered.await.map_err(|_| {
             Problem(StatusCode::SERVICE_UNAVAILABLE, "the broker is busy or stopping".into())
         })
+    }
+
+    /// Passes the same gate as a request of any protocol.
+    async fn request(&self, request: Request) -> Result<Reply, Problem> {
+        let Some(user) = self.limited_user() else {
+            return self.ask(Core(0), |answer| Command::Ask(request, answer)).await;
+        };
+        Ok(self.ask(Core(0), |answer| Command::AskAs(user, request, answer)).await??)
+    }
+
+    fn limited_user(&self) -> Option<Arc<str>> {
+        self.caller.is_limited.then(|| self.caller.identity.user.clone())
     }
 }
 

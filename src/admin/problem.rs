@@ -3,6 +3,7 @@
 use axum::Json;
 use axum::extract::rejection::{JsonRejection, PathRejection, QueryRejection};
 use axum::http::StatusCode;
+use axum::http::header::WWW_AUTHENTICATE;
 use axum::response::{IntoResponse, Response};
 
 pub(super) struct Problem(pub StatusCode, pub String);
@@ -15,7 +16,9 @@ impl Problem {
 
 impl IntoResponse for Problem {
     fn into_response(self) -> Response {
-        (self.0, Json(serde_json::json!({ "error": self.1 }))).into_response()
+        let challenge = [(WWW_AUTHENTICATE, r#"Basic realm="Tercet", charset="UTF-8""#)];
+        let challenge = (self.0 == StatusCode::UNAUTHORIZED).then_some(challenge);
+        (self.0, challenge, Json(serde_json::json!({ "error": self.1 }))).into_response()
     }
 }
 

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use axum::Json;
 use axum::extract::rejection::{JsonRejection, PathRejection, QueryRejection};
-use axum::extract::{Path, Query, State};
+use axum::extract::{Path, Query};
 use axum::http::StatusCode;
 use bytes::Bytes;
 use serde::Deserialize;
@@ -18,7 +18,6 @@ use crate::engine::{
     Death, History, Listing, QueueError, QueueFigures, QueueKind, QueueReply, QueueRequest,
     QueueSpec, Reply, Request,
 };
-use crate::mesh::Core;
 use crate::message::Message;
 use crate::protocol;
 use crate::shard::Command;
@@ -50,7 +49,7 @@ type Name = Result<Path<String>, PathRejection>;
 impl Shards {
     async fn ask_queue(&self, name: &str, request: QueueRequest) -> Result<QueueReply, Problem> {
         let request = Request::Queue(Box::new((name.into(), request)));
-        match self.ask(Core(0), |answer| Command::Ask(request, answer)).await? {
+        match self.request(request).await? {
             Reply::Queue(result) => result.map_err(|error| problem(error, name)),
             other => unreachable!("a queue does not answer with {other:?}"),
         }
@@ -134,7 +133,7 @@ fn describe(Listing { name, spec, .. }: &Listing, figures: QueueFigures) -> Valu
     })
 }
 
-pub(super) async fn list(State(shards): State<Shards>) -> Result<Json<Value>, Problem> {
+pub(super) async fn list(shards: Shards) -> Result<Json<Value>, Problem> {
     let queues = shards.list_queues().await?;
     let queues: Vec<_> =
         queues.iter().map(|(listing, figures)| describe(listing, *figures)).collect();
@@ -142,7 +141,7 @@ pub(super) async fn list(State(shards): State<Shards>) -> Result<Json<Value>, Pr
 }
 
 pub(super) async fn create(
-    State(shards): State<Shards>,
+    shards: Shards,
     body: Result<Json<Create>, JsonRejection>,
 ) -> Result<(StatusCode, Json<Value>), Problem> {
     let Json(new) = body?;
@@ -163,26 +162,20 @@ pub(super) async fn create(
     Ok((StatusCode::CREATED, shards.describe_queue(&new.name).await?))
 }
 
-pub(super) async fn get(State(shards): State<Shards>, name: Name) -> Result<Json<Value>, Problem> {
+pub(super) async fn get(shards: Shards, name: Name) -> Result<Json<Value>, Problem> {
     shards.describe_queue(&name_in(name)?).await
 }
 
-pub(super) async fn delete(
-    State(shards): State<Shards>,
-    name: Name,
-) -> Result<Json<Value>, Problem> {
+pub(super) async fn delete(shards: Shards, name: Name) -> Result<Json<Value>, Problem> {
     shards.remove_messages(name, QueueRequest::Delete { if_unused: false }).await
 }
 
-pub(super) async fn purge(
-    State(shards): State<Shards>,
-    name: Name,
-) -> Result<Json<Value>, Problem> {
+pub(super) async fn purge(shards: Shards, name: Name) -> Result<Json<Value>, Problem> {
     shards.remove_messages(name, QueueRequest::Purge).await
 }
 
 pub(super) async fn peek(
-    State(shards): State<Shards>,
+    shards: Shards,
     name: Name,
     query: Result<Query<Wanted>, QueryRejection>,
 ) -> Result<Json<Value>, Problem> {

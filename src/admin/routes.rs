@@ -1,15 +1,19 @@
 //! Every route of the API, in one table that `openapi.json` is tested against.
 
-use axum::Router;
 use axum::handler::Handler;
 use axum::http::header::CONTENT_TYPE;
 use axum::http::{Method, StatusCode};
 use axum::routing::{MethodFilter, MethodRouter, on};
+use axum::{Extension, Router};
 
-use super::{
-    Problem, Shards, clients, dashboard, explain, groups, messages, metrics, queues, records,
-    status, streams,
+use super::caller::Need::{
+    self, Administrator, ChargeOf, Login, Nothing, Overview, RightTo, SightOf,
 };
+use super::{
+    Problem, Shards, access, clients, dashboard, explain, groups, messages, metrics, queues,
+    records, status, streams,
+};
+use crate::auth::Resource::{Group, Queue, Stream};
 
 const OPENAPI: &str = include_str!("openapi.json");
 
@@ -21,10 +25,11 @@ type Route = (Method, &'static str, MethodRouter<Shards>);
 fn route<T: 'static>(
     method: Method,
     path: &'static str,
+    need: Need,
     handler: impl Handler<T, Shards>,
 ) -> Route {
     let filter = MethodFilter::try_from(method.clone()).expect("it is a standard method");
-    (method, path, on(filter, handler))
+    (method, path, on(filter, handler.layer(Extension(need))))
 }
 
 fn table() -> Vec<Route> {
@@ -32,31 +37,43 @@ fn table() -> Vec<Route> {
     const POST: Method = Method::POST;
     const DELETE: Method = Method::DELETE;
     vec![
-        route(GET, "/healthz", status::health),
-        route(GET, "/readyz", status::readiness),
-        route(GET, "/metrics", metrics::get),
-        route(GET, "/openapi.json", async || ([(CONTENT_TYPE, "application/json")], OPENAPI)),
-        route(GET, "/v1/status", status::get),
-        route(GET, "/v1/clients", clients::list),
-        route(POST, "/v1/clients/kick", clients::kick),
-        route(GET, "/v1/streams", streams::list),
-        route(POST, "/v1/streams", streams::create),
-        route(GET, "/v1/streams/{name}", streams::get),
-        route(DELETE, "/v1/streams/{name}", streams::delete),
-        route(GET, "/v1/streams/{name}/partitions/{index}/records", records::read),
-        route(GET, "/v1/queues", queues::list),
-        route(POST, "/v1/queues", queues::create),
-        route(GET, "/v1/queues/{name}", queues::get),
-        route(DELETE, "/v1/queues/{name}", queues::delete),
-        route(GET, "/v1/queues/{name}/messages", queues::peek),
-        route(POST, "/v1/queues/{name}/purge", queues::purge),
-        route(GET, "/v1/groups", groups::list),
-        route(GET, "/v1/groups/{name}", groups::get),
-        route(DELETE, "/v1/groups/{name}", groups::delete),
-        route(POST, "/v1/groups/{name}/reset", groups::reset),
-        route(POST, "/v1/publish", messages::publish),
-        route(GET, "/v1/subscribe", messages::subscribe),
-        route(POST, "/v1/explain", explain::post),
+        route(GET, "/healthz", Nothing, status::health),
+        route(GET, "/readyz", Nothing, status::readiness),
+        route(GET, "/metrics", Overview, metrics::get),
+        route(GET, "/openapi.json", Nothing, async || {
+            ([(CONTENT_TYPE, "application/json")], OPENAPI)
+        }),
+        route(GET, "/v1/status", Overview, status::get),
+        route(GET, "/v1/clients", Overview, clients::list),
+        route(POST, "/v1/clients/kick", Administrator, clients::kick),
+        route(GET, "/v1/streams", Overview, streams::list),
+        route(POST, "/v1/streams", Login, streams::create),
+        route(GET, "/v1/streams/{name}", SightOf(Stream), streams::get),
+        route(DELETE, "/v1/streams/{name}", RightTo(Stream), streams::delete),
+        route(GET, "/v1/streams/{name}/partitions/{index}/records", RightTo(Stream), records::read),
+        route(GET, "/v1/queues", Overview, queues::list),
+        route(POST, "/v1/queues", Login, queues::create),
+        route(GET, "/v1/queues/{name}", SightOf(Queue), queues::get),
+        route(DELETE, "/v1/queues/{name}", RightTo(Queue), queues::delete),
+        route(GET, "/v1/queues/{name}/messages", RightTo(Queue), queues::peek),
+        route(POST, "/v1/queues/{name}/purge", RightTo(Queue), queues::purge),
+        route(GET, "/v1/groups", Overview, groups::list),
+        route(GET, "/v1/groups/{name}", SightOf(Group), groups::get),
+        route(DELETE, "/v1/groups/{name}", RightTo(Group), groups::delete),
+        route(POST, "/v1/groups/{name}/reset", ChargeOf(Group), groups::reset),
+        route(POST, "/v1/publish", Login, messages::publish),
+        route(GET, "/v1/subscribe", Login, messages::subscribe),
+        route(POST, "/v1/explain", Overview, explain::post),
+        route(GET, "/v1/users", Administrator, access::list_users),
+        route(POST, "/v1/users", Administrator, access::add_user),
+        route(GET, "/v1/users/{name}", Administrator, access::get_user),
+        route(Method::PATCH, "/v1/users/{name}", Administrator, access::change_user),
+        route(DELETE, "/v1/users/{name}", Administrator, access::delete_user),
+        route(POST, "/v1/passwords", Administrator, access::set_passwords),
+        route(GET, "/v1/rules", Administrator, access::list_rules),
+        route(POST, "/v1/rules", Administrator, access::add_rules),
+        route(DELETE, "/v1/rules", Administrator, access::clear_rules),
+        route(POST, "/v1/rules/remove", Administrator, access::remove_rules),
     ]
 }
 

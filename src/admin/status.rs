@@ -3,7 +3,6 @@
 use std::time::Duration;
 
 use axum::Json;
-use axum::extract::State;
 use axum::http::StatusCode;
 use serde_json::{Value, json};
 
@@ -17,7 +16,7 @@ use crate::shard::{Command, CoreStatus};
 /// A broker whose cores take longer than this to answer is taken to hang.
 const ANSWER_WITHIN: Duration = Duration::from_secs(5);
 
-pub(super) async fn get(State(shards): State<Shards>) -> Result<Json<Value>, Problem> {
+pub(super) async fn get(shards: Shards) -> Result<Json<Value>, Problem> {
     let survey = Survey::take(&shards).await?;
     let streams = shards.ask(Core(0), Command::ListStreams).await?;
     let Survey { counters, syncs, .. } = &survey;
@@ -81,11 +80,11 @@ async fn examine(shards: &Shards) -> Result<Survey, Problem> {
     answered.map_err(|_| unwell("a core does not answer"))?
 }
 
-pub(super) async fn health(State(shards): State<Shards>) -> Result<Json<Value>, Problem> {
+pub(super) async fn health(shards: Shards) -> Result<Json<Value>, Problem> {
     examine(&shards).await.map(|_| Json(json!({ "status": "alive" })))
 }
 
-pub(super) async fn readiness(State(shards): State<Shards>) -> Result<Json<Value>, Problem> {
+pub(super) async fn readiness(shards: Shards) -> Result<Json<Value>, Problem> {
     let survey = examine(&shards).await?;
     if survey.cores.iter().any(|(core, _)| core.is_stopping) {
         Err(unwell("the broker is stopping"))

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use axum::Json;
+use axum::extract::Path;
 use axum::extract::rejection::{JsonRejection, PathRejection};
-use axum::extract::{Path, State};
 use axum::http::StatusCode;
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -87,7 +87,7 @@ fn describe(stream: &Stream) -> Value {
     })
 }
 
-pub(super) async fn list(State(shards): State<Shards>) -> Result<Json<Value>, Problem> {
+pub(super) async fn list(shards: Shards) -> Result<Json<Value>, Problem> {
     let partitions = Partitions::survey(&shards).await?;
     let with_size = |stream: &Stream| {
         let (mut described, size) = (describe(stream), partitions.size_of(stream));
@@ -100,7 +100,7 @@ pub(super) async fn list(State(shards): State<Shards>) -> Result<Json<Value>, Pr
 }
 
 pub(super) async fn create(
-    State(shards): State<Shards>,
+    shards: Shards,
     body: Result<Json<Create>, JsonRejection>,
 ) -> Result<(StatusCode, Json<Value>), Problem> {
     let Json(Create { name, partitions, filters, mut configs }) = body?;
@@ -116,7 +116,7 @@ pub(super) async fn create(
         ));
     }
     let new = NewStream { name, partitions, configs, ..NewStream::default() };
-    let stream = shards.ask(Core(0), |answer| Command::create_stream(new, answer)).await??;
+    let stream = shards.change_stream(Request::CreateStream(new.into())).await?;
     Ok((StatusCode::CREATED, Json(describe(&stream))))
 }
 
@@ -126,7 +126,7 @@ async fn named(shards: &Shards, name: Name) -> Result<Arc<Stream>, Problem> {
     shards.stream(&name?).await
 }
 
-pub(super) async fn get(State(shards): State<Shards>, name: Name) -> Result<Json<Value>, Problem> {
+pub(super) async fn get(shards: Shards, name: Name) -> Result<Json<Value>, Problem> {
     let (stream, mut offsets) = (named(&shards, name).await?, Vec::new());
     for id in stream.partitions() {
         let Described { start, stable, end, bytes, is_damaged } =
@@ -145,17 +145,9 @@ pub(super) async fn get(State(shards): State<Shards>, name: Name) -> Result<Json
     Ok(Json(described))
 }
 
-pub(super) async fn delete(
-    State(shards): State<Shards>,
-    name: Name,
-) -> Result<Json<Value>, Problem> {
+pub(super) async fn delete(shards: Shards, name: Name) -> Result<Json<Value>, Problem> {
     let request = named(&shards, name).await?.change(Edit::Delete, false);
-    let Reply::Changed(deleted) =
-        shards.ask(Core(0), |answer| Command::Ask(request, answer)).await?
-    else {
-        unreachable!("a change is answered with the stream");
-    };
-    Ok(Json(describe(&*deleted?)))
+    Ok(Json(describe(&*shards.change_stream(request).await?)))
 }
 
 impl Shards {
@@ -172,7 +164,14 @@ impl Shards {
         id: PartitionId,
         request: PartitionRequest,
     ) -> Result<Reply, Problem> {
-        self.ask(Core(0), |answer| Command::Ask(Request::Partition(id, request), answer)).await
+        self.request(Request::Partition(id, request)).await
+    }
+
+    async fn change_stream(&self, request: Request) -> Result<Arc<Stream>, Problem> {
+        match self.request(request).await? {
+            Reply::Changed(stream) => Ok(stream?),
+            other => unreachable!("a change is not answered with {other:?}"),
+        }
     }
 
     pub(super) async fn describe_partition(&self, id: PartitionId) -> Result<Described, Problem> {

@@ -8,7 +8,7 @@ use thiserror::Error;
 
 use super::password::LONGEST_PASSWORD;
 use super::user::{LONGEST_NAME, check_name, quoted};
-use super::{PasswordHash, Policy};
+use super::{IN_PROCESS, PasswordHash, Policy};
 use crate::time::Timestamp;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -29,6 +29,11 @@ pub enum Proof {
 }
 
 impl Identity {
+    /// That of the broker itself, and of the program that embeds it.
+    pub fn in_process() -> Self {
+        Self { user: IN_PROCESS.into(), proof: Proof::Vouched }
+    }
+
     /// For a name that comes from outside the broker's own users.
     pub fn named(user: &str, proof: Proof) -> Verified {
         check_name(user).map_err(|error| LoginError::Wrong(error.to_string()))?;

@@ -121,8 +121,8 @@ impl Policy {
 
     /// Whether an HTTP caller who has not logged in is an administrator. Somebody must be able to
     /// make the first one, and a broker that asks for no login has no other way to be managed.
-    pub fn has_anonymous_admin(&self, local: SocketAddr, peer: SocketAddr) -> bool {
-        let is_near = is_loopback(local) && is_loopback(peer);
+    pub fn has_anonymous_admin(&self, peer: SocketAddr) -> bool {
+        let is_near = is_loopback(peer);
         match self.declared.anonymous {
             _ if self.has_admin() => false,
             Anonymous::Never => false,

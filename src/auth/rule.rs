@@ -232,9 +232,10 @@ impl RuleText {
     /// Writes those together that differ only in their action.
     pub fn gather<'a>(rules: impl Iterator<Item = &'a Rule>) -> Vec<Self> {
         let mut rules: Vec<_> =
-            rules.map(|it| ((&it.who, it.resource, &it.pattern, it.effect), it.action)).collect();
+            rules.map(|it| ((&it.who, it.resource, &*it.pattern, it.effect), it.action)).collect();
         rules.sort_unstable();
-        let write = |same: &[((&Who, Resource, &Box<str>, Effect), Action)]| {
+        type Subject<'a> = (&'a Who, Resource, &'a str, Effect);
+        let write = |same: &[(Subject<'_>, Action)]| {
             let ((who, resource, pattern, effect), mut text) = (same[0].0, Self::default());
             *text.resources()[resource as usize].1 = Some(pattern.to_string());
             let actions = if effect == Effect::Allow { &mut text.allow } else { &mut text.deny };

@@ -6,9 +6,10 @@ mod declared;
 mod exposure;
 mod listeners;
 mod reload;
+mod resources;
 
 use std::fmt;
-use std::num::NonZeroUsize;
+
 use std::sync::Mutex;
 
 pub use builder::Builder;
@@ -18,12 +19,13 @@ pub use listeners::{Addresses, Listening};
 use reload::Live;
 
 use crate::admin::Admin;
+use crate::auth::Identity;
 use crate::authority::{Authority, Methods};
 use crate::client::{self, AsyncClient, Client};
 use crate::config::{Config, ConfigError};
 use crate::log::Sizes;
-use crate::mesh::{Core, MAX_CORES};
-use crate::runtime::{self, DataDirectory, Gate, Shards, StartError};
+use crate::mesh::Core;
+use crate::runtime::{DataDirectory, Gate, Shards, StartError};
 use crate::shard::{Command, Settings};
 
 /// Why a broker could not start or reload, or stopped. It displays as one line, with the fix if there is one.
@@ -93,9 +95,7 @@ impl Broker {
 
     /// Finds what a start would find wrong with `config`, short of its ports and its data directory.
     pub fn check(config: &Config) -> Result<(), Error> {
-        if let Some(cores) = config.cores.filter(|cores| cores.get() > MAX_CORES) {
-            return Err(StartError::TooManyCores(cores.get()).into());
-        }
+        resources::check(config)?;
         for planned in listeners::plan(config, &Certificates::read(config, 0)?)? {
             planned.resolve()?;
         }
@@ -105,7 +105,7 @@ impl Broker {
     }
 
     fn launch(Builder { config, hook, .. }: Builder) -> Result<Self, Error> {
-        let cores = count_cores(config.cores)?;
+        let (cores, memory) = resources::allot(&config)?;
         declared::check(&config)?;
         let planned = listeners::plan(&config, &Certificates::read(&config, 0)?)?;
         let (access, methods) = (config.access(hook.is_some())?.into(), Methods::read(&config)?);
@@ -115,8 +115,9 @@ impl Broker {
         gate.set_limits(config.max_connections, config.max_connections_per_address);
         let settings = Settings {
             cores,
-            limits: config.limits(),
-            sizes: Sizes::default(),
+            limits: config.limits(memory, cores),
+            sizes: Sizes::within(memory / cores / 4),
+            payloads: Default::default(),
             sync: config.sync,
             sync_interval: config.sync_interval,
             sys_interval: config.sys_interval,
@@ -125,7 +126,7 @@ impl Broker {
         };
         let (authority, checker) =
             Authority::start(methods, hook).map_err(StartError::kernel("start a thread"))?;
-        let shards = Shards::start(settings, directory, services, (gate.clone(), checker))?;
+        let shards = Shards::start(settings, directory, services, (gate.clone(), checker.clone()))?;
         let control = shards.control();
         // Before any client, whose first message a declared stream must not miss.
         let opened = (control.ask(Core(0), Command::Policy).ok_or(Fault::Stopped.into()))
@@ -137,11 +138,16 @@ impl Broker {
             return shards.join().map_err(Error::from).and(Err(error));
         }
         let admin = (!http.is_empty()).then(|| {
-            Admin::start(http, config.http_hosts.clone(), control.clone(), shards.http_limit)
+            Admin::start(
+                http,
+                config.http_hosts.clone(),
+                (control.clone(), checker),
+                shards.http_limit,
+            )
         });
         Ok(Self {
             listening,
-            live: Mutex::new(Live { config, edition: 0, gate, transports, authority }),
+            live: Mutex::new(Live { config, memory, edition: 0, gate, transports, authority }),
             _admin: admin.transpose().map_err(StartError::kernel("start the HTTP server"))?,
             shards,
         })
@@ -172,7 +178,7 @@ impl Broker {
 
     /// What those connect with, for one that needs more, such as a stored session.
     pub fn client_options(&self) -> client::Options {
-        client::Options::in_process(self.shards.control().clone())
+        client::Options::in_process(self.shards.control().clone(), Identity::in_process())
     }
 
     /// Tells it to stop, and returns without waiting.
@@ -196,21 +202,6 @@ impl fmt::Debug for Broker {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Broker").field("listeners", &self.listening).finish_non_exhaustive()
     }
-}
-
-fn count_cores(wanted: Option<NonZeroUsize>) -> Result<usize, StartError> {
-    let cpus = runtime::allowed_cpus().len().max(1);
-    // This one heeds a container's CPU quota too.
-    let usable = std::thread::available_parallelism().map_or(cpus, NonZeroUsize::get);
-    let cores = wanted.map_or(usable.min(MAX_CORES), NonZeroUsize::get);
-    if cores > MAX_CORES {
-        return Err(StartError::TooManyCores(cores));
-    } else if cores > cpus {
-        tracing::warn!(
-            "{cores} cores is more than the {cpus} CPUs allowed, so shards will share CPUs"
-        );
-    }
-    Ok(cores)
 }
 
 /// The standard library keys each of its hashers from the system's random source.

@@ -1,9 +1,12 @@
 //! Gives a running broker a new configuration. All of it is checked before any of it is used.
 
+use std::sync::Arc;
+
 use super::certificates::Certificates;
 use super::{Broker, Error, Fault, declared, listeners};
+use crate::auth::Policy;
 use crate::authority::{Authority, Methods};
-use crate::config::Config;
+use crate::config::{Config, ConfigError};
 use crate::engine::Request;
 use crate::engine::access::AccessRequest;
 use crate::mesh::Core;
@@ -13,6 +16,8 @@ use crate::shard::{Command, Reloaded};
 /// What a reload replaces.
 pub(super) struct Live {
     pub config: Config,
+    /// The budget, which only a restart changes.
+    pub memory: usize,
     /// Counts the reloads.
     pub edition: u32,
     pub gate: Gate,
@@ -35,7 +40,15 @@ impl Broker {
         let certificates = Certificates::read(&config, live.edition + 1)?;
         let planned = listeners::plan(&config, &certificates)?;
 
-        let access = config.access(live.authority.has_hook())?.into();
+        let access: Arc<_> = config.access(live.authority.has_hook())?.into();
+        let control = self.shards.control();
+        let old = control.ask(Core(0), Command::Policy).ok_or(Fault::Stopped)?;
+        if old.has_rules()
+            && !(Policy { declared: access.clone(), stored: old.stored.clone() }).has_rules()
+        {
+            let reason = "no rule would be left, which would allow everything; if that is meant, restart the broker";
+            return Err(ConfigError::new(reason).into());
+        }
 
         live.authority
             .set(Methods::read(&config)?)
@@ -45,8 +58,10 @@ impl Broker {
             transport.set(planned.transport);
         }
         live.gate.set_limits(config.max_connections, config.max_connections_per_address);
-        let control = self.shards.control();
-        let reloaded = Reloaded { limits: config.limits(), revocations: certificates.revocations };
+        let reloaded = Reloaded {
+            limits: config.limits(live.memory, control.cores()),
+            revocations: certificates.revocations,
+        };
         for core in Core::all(control.cores()) {
             let reload = |done| Command::Reload(Box::new(reloaded.clone()), done);
             control.ask(core, reload).ok_or(Fault::Stopped)?;

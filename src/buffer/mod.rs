@@ -3,11 +3,13 @@
 //! Small things are copied and large things are shared; [`SHARE_FROM`] is the line between them.
 
 mod aligned;
+mod meter;
 mod outbox;
 mod pool;
 mod slice;
 
 pub use aligned::{AlignedBuffer, BLOCK, round_to_block};
+pub use meter::Meter;
 pub use outbox::{Outbox, Writer};
 pub use pool::Pool;
 pub use slice::Slice;

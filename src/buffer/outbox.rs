@@ -19,6 +19,11 @@ impl Outbox {
         self.encoded.len() + self.spliced_len
     }
 
+    /// The memory that it holds, but for what it shares.
+    pub fn capacity(&self) -> usize {
+        self.encoded.capacity() + self.spliced.capacity() * size_of::<(usize, Bytes)>()
+    }
+
     pub fn is_empty(&self) -> bool {
         self.len() == 0
     }

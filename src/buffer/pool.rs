@@ -8,13 +8,25 @@ const LARGEST_KEPT: usize = 2 << 20;
 const MOST_KEPT: usize = 32 << 20;
 
 /// A stack of empty buffers. The one used last comes first, since it is still in the cache.
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub struct Pool {
     spare: Vec<Vec<u8>>,
     kept: usize,
+    most_kept: usize,
+}
+
+impl Default for Pool {
+    fn default() -> Self {
+        Self::within(MOST_KEPT)
+    }
 }
 
 impl Pool {
+    /// One whose spare buffers hold no more than `memory`.
+    pub fn within(memory: usize) -> Self {
+        Self { spare: Vec::new(), kept: 0, most_kept: memory.min(MOST_KEPT) }
+    }
+
     pub fn take(&mut self) -> Vec<u8> {
         let Some(buffer) = self.spare.pop() else { return Vec::with_capacity(FIRST_CAPACITY) };
         self.kept -= buffer.capacity();
@@ -23,7 +35,7 @@ impl Pool {
 
     pub fn give(&mut self, mut buffer: Vec<u8>) {
         let capacity = buffer.capacity();
-        if (1..=LARGEST_KEPT).contains(&capacity) && self.kept + capacity <= MOST_KEPT {
+        if (1..=LARGEST_KEPT).contains(&capacity) && self.kept + capacity <= self.most_kept {
             buffer.clear();
             self.kept += capacity;
             self.spare.push(buffer);

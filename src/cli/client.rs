@@ -9,9 +9,10 @@ use super::api::{Api, escaped};
 use super::terminal::{write_json_line, write_table};
 
 const PROTOCOLS: [&str; 3] = ["mqtt", "kafka", "amqp"];
-const COLUMNS: [&str; 7] = [
+const COLUMNS: [&str; 8] = [
     "connection",
     "protocol",
+    "user",
     "peer",
     "connected_seconds",
     "silent_seconds",

@@ -1,5 +1,6 @@
 //! Arguments in, text out. Each command has a file of its own.
 
+mod acl;
 mod address;
 mod api;
 mod client;
@@ -12,6 +13,7 @@ mod group;
 mod https;
 mod log_line;
 mod logging;
+mod login;
 mod mqtt;
 mod publish;
 mod queue;
@@ -22,6 +24,7 @@ mod stream;
 mod subscribe;
 mod systemd;
 mod terminal;
+mod user;
 
 use std::io;
 use std::process::ExitCode;
@@ -60,6 +63,12 @@ enum Command {
     /// List the connected clients, or close their connections
     #[command(subcommand)]
     Client(client::Client),
+    /// Manage the users, who are the same for every protocol
+    #[command(subcommand)]
+    User(user::User),
+    /// Manage the access list: what each user may publish, subscribe to and administer
+    #[command(subcommand)]
+    Acl(acl::Acl),
     /// Show where a message would go and what its consumers would see, without sending it
     Explain(Box<explain::Explain>),
     /// Show what a running broker is doing
@@ -86,6 +95,8 @@ pub fn run() -> ExitCode {
         Command::Queue(queue) => queue.run(),
         Command::Group(group) => group.run(),
         Command::Client(client) => client.run(),
+        Command::User(user) => user.run(),
+        Command::Acl(acl) => acl.run(),
         Command::Explain(explain) => explain.run(),
         Command::Status(status) => status.run(),
         Command::Config(config) => config.run(),

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use tercet::client::{Client, Error, Event, Options, Qos, Tls, Version};
 
+use super::login::Login;
 use super::{Failure, address};
 
 const DEFAULT_SESSION_EXPIRY: Duration = Duration::from_secs(24 * 60 * 60);
@@ -32,10 +33,9 @@ pub struct Mqtt {
     /// How long the broker keeps the session afterwards [default: 1day with --session-file, or 0s]
     #[arg(long, value_name = "TIME", requires = "client_id", value_parser = humantime::parse_duration)]
     session_expiry: Option<Duration>,
-    /// The user name to log in with
-    #[arg(long, value_name = "NAME")]
-    user: Option<String>,
-    /// The password. TERCET_PASSWORD, read when --user is given, keeps it out of the process list
+    #[command(flatten)]
+    login: Login,
+    /// The password, which TERCET_PASSWORD keeps out of the process list
     #[arg(long)]
     password: Option<String>,
     /// Use TLS, and trust the system's authorities
@@ -60,9 +60,9 @@ impl Mqtt {
         options.session_file.clone_from(&self.session_file);
         let implied = self.session_file.as_ref().map(|_| DEFAULT_SESSION_EXPIRY);
         options.session_expiry = self.session_expiry.or(implied).unwrap_or_default();
-        options.user.clone_from(&self.user);
-        let from_environment = || self.user.as_ref().and(std::env::var("TERCET_PASSWORD").ok());
-        options.password = self.password.clone().or_else(from_environment).map(String::into_bytes);
+        options.user = self.login.user();
+        options.password =
+            self.password.as_deref().or_else(|| self.login.password()).map(Into::into);
         if self.tls || self.ca_file.is_some() || self.cert_file.is_some() {
             let tls = options.tls.insert(Tls::default());
             tls.ca_file.clone_from(&self.ca_file);

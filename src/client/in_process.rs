@@ -9,6 +9,7 @@ use std::os::unix::net::UnixStream;
 use std::time::Duration;
 
 use super::Options;
+use crate::auth::Identity;
 use crate::codec::mqtt::MAX_REMAINING_LEN;
 use crate::mesh::Core;
 use crate::message::Origin;
@@ -17,9 +18,9 @@ use crate::shard::{Command, Socket, Transport};
 
 impl Options {
     /// Such a connection ends only with its broker, or at its word, so it is not made again.
-    pub(crate) fn in_process(broker: Control) -> Self {
+    pub(crate) fn in_process(broker: Control, identity: Identity) -> Self {
         Self {
-            broker: Some(broker),
+            broker: Some((broker, identity)),
             keep_alive: Duration::ZERO,
             reconnect_for: Duration::ZERO,
             max_packet_size: MAX_REMAINING_LEN as u32,
@@ -30,7 +31,7 @@ impl Options {
 
 /// The client's end, which does not block. It is typed as TCP's, whose reads, writes and shutdown
 /// are the same system calls.
-pub(super) fn dial(broker: &Control) -> io::Result<TcpStream> {
+pub(super) fn dial((broker, identity): &(Control, Identity)) -> io::Result<TcpStream> {
     if broker.is_stopping() {
         return Err(io::Error::new(io::ErrorKind::NotConnected, "the broker has stopped"));
     }
@@ -38,7 +39,7 @@ pub(super) fn dial(broker: &Control) -> io::Result<TcpStream> {
     let nowhere = SocketAddr::from((Ipv4Addr::LOCALHOST, 0));
     let mut socket =
         Socket::new(Box::new(theirs), Origin::Mqtt, &Transport::default(), [nowhere; 2]);
-    socket.is_in_process = true;
+    socket.in_process = Some(identity.clone().into());
     broker.send(Core(0), Command::Adopt(Box::new(socket)));
     ours.set_nonblocking(true)?;
     Ok(OwnedFd::from(ours).into())

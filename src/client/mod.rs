@@ -38,6 +38,9 @@ pub use blocking::Client;
 pub use error::{Error, Reason};
 pub use message::{Message, Subscription};
 pub use options::{Event, Observer, Options, Version};
+#[cfg(feature = "unstable")]
+#[doc(hidden)]
+pub use session_file::read_session_file;
 #[cfg(feature = "client-tls")]
 pub use tls::Tls;
 

@@ -112,7 +112,7 @@ pub struct Options {
     pub observer: Option<Observer>,
     /// One in this process, which is reached in place of `address`.
     #[cfg(feature = "broker")]
-    pub(super) broker: Option<crate::runtime::Control>,
+    pub(super) broker: Option<(crate::runtime::Control, crate::auth::Identity)>,
 }
 
 impl Options {

@@ -158,6 +158,17 @@ fn recover(bytes: &[u8], client_id: &str) -> io::Result<Session> {
     Ok(session)
 }
 
+/// Reads `bytes` as a file, and as the snapshot in one whose checksums hold.
+#[cfg(feature = "unstable")]
+#[doc(hidden)]
+pub fn read_session_file(bytes: &[u8]) -> [bool; 2] {
+    let mut head = [&MAGIC[..], &FORMAT.to_le_bytes()].concat();
+    put_record(&mut head, b"c");
+    let mut sound = head.clone();
+    put_record(&mut sound, bytes);
+    [[&head, bytes].concat(), sound].map(|file| recover(&file, "c").is_ok())
+}
+
 fn put_record(out: &mut Vec<u8>, body: &[u8]) {
     let start = out.len();
     out.extend([0; CHECKSUM_LEN]);

@@ -1,6 +1,6 @@
 //! The bounds on sizes and queues above the log. Tests shrink them to reach the edges quickly.
 
-use std::num::NonZeroU16;
+use std::num::{NonZeroU16, NonZeroU64};
 use std::time::Duration;
 
 use super::WhenFull;
@@ -65,6 +65,15 @@ pub struct Limits {
     pub offset_retention: Duration,
     /// Idempotent producers that one partition remembers.
     pub producers: usize,
+    /// The records in one answer to a Kafka fetch. Its first batch may pass this.
+    pub fetch: usize,
+    /// What one connection may send in a second.
+    pub message_rate: Option<NonZeroU64>,
+    pub byte_rate: Option<NonZeroU64>,
+    /// The budget. Each core has an equal share, and lowers the other limits to keep within it.
+    pub memory: usize,
+    /// A subscriber that is behind gets nothing more at QoS 0, even while it may slow its publishers.
+    pub is_memory_short: bool,
 }
 
 impl Default for Limits {
@@ -101,6 +110,11 @@ impl Default for Limits {
             group_metadata: 64 << 20,
             offset_retention: Duration::from_secs(7 * 24 * 60 * 60),
             producers: 10_000,
+            fetch: 50 << 20,
+            message_rate: None,
+            byte_rate: None,
+            memory: 1 << 40,
+            is_memory_short: false,
         }
     }
 }

@@ -16,7 +16,7 @@ pub use declared::{DeclaredQueue, DeclaredStream};
 use form::words;
 pub use limits::Limits;
 pub use listener::{Advertised, Listener};
-pub use settings::Config;
+pub use settings::{Config, LEAST_MEMORY};
 pub use table::{ConfigError, Setting};
 pub use web_origin::{HostName, WebOrigin};
 

@@ -1,7 +1,7 @@
 //! Every setting, once. An entry here is a field of [`Config`], a key of the file, a `TERCET_*`
 //! variable and a flag, and its comment is the flag's help. `docs/configuration.md` must list it.
 
-use std::num::NonZeroUsize;
+use std::num::{NonZeroU64, NonZeroUsize};
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -20,6 +20,8 @@ use super::{
 use crate::auth::{Anonymous, User};
 
 const MANY: Count = Count(1, u32::MAX as u64);
+/// For each core.
+pub const LEAST_MEMORY: usize = 64 << 20;
 const MEMORY: Size = Size(1 << 10, 1 << 50);
 
 settings! {
@@ -99,6 +101,13 @@ settings! {
         /// What happens past that: `drop-oldest`, `drop-newest`, or `refuse` the publisher.
         pub backlog_full: WhenFull = "drop-oldest", Parsed("POLICY"), Restart;
 
+        /// The memory that the broker keeps within. Left to itself, that is half of what the machine or
+        /// the container has.
+        pub memory: Option<usize> = "auto", Or(Size(LEAST_MEMORY as u64, 1 << 50), "auto"), Restart;
+        /// The most messages that one connection may publish in a second. Past it, it waits.
+        pub max_message_rate: Option<NonZeroU64> = "none", Or(MANY, "none"), Reload;
+        /// The most bytes that one connection may send in a second.
+        pub max_byte_rate: Option<NonZeroU64> = "none", Or(Size(1, 1 << 50), "none"), Reload;
         /// The most MQTT, Kafka and AMQP connections together.
         pub max_connections: Option<usize> = "none", Or(MANY, "none"), Reload;
         /// The most of them from one IPv4 address, or one IPv6 /64.
@@ -138,7 +147,8 @@ settings! {
 }
 
 impl Config {
-    pub(crate) fn limits(&self) -> Limits {
+    /// `memory` is the budget, as the start found it.
+    pub(crate) fn limits(&self, memory: usize, cores: usize) -> Limits {
         let seconds = |time: Duration| u32::try_from(time.as_secs()).unwrap_or(u32::MAX);
         let keep_alive = |time| u16::try_from(seconds(time)).unwrap_or(u16::MAX).try_into().ok();
         let usual = Limits::default();
@@ -159,6 +169,13 @@ impl Config {
             session_life: self.mqtt_max_session_expiry.map(seconds),
             groups: self.max_groups,
             offset_retention: self.offset_retention,
+            message_rate: self.max_message_rate,
+            byte_rate: self.max_byte_rate,
+            memory,
+            transaction_memory: usual.transaction_memory.min(memory / 16),
+            group_memory: usual.group_memory.min(memory / 8),
+            fetch: usual.fetch.min(memory / cores / 16),
+            unsynced: usual.unsynced.min(memory / cores / 32),
             ..usual
         }
     }

@@ -31,7 +31,10 @@ fn the_manual_has_every_setting_with_its_default_and_no_other() {
 
 #[test]
 fn the_default_limits_are_those_that_the_simulator_starts_from() {
-    assert_eq!(format!("{:?}", Config::default().limits()), format!("{:?}", Limits::default()));
+    assert_eq!(
+        format!("{:?}", Config::default().limits(1 << 40, 1)),
+        format!("{:?}", Limits::default())
+    );
 }
 
 #[test]
@@ -166,7 +169,7 @@ proptest! {
     ) {
         let mut config = Config::default();
         if config.set(Config::settings()[index].name, &value).is_ok() {
-            config.limits();
+            config.limits(1 << 40, 1);
         }
     }
 }

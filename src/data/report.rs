@@ -73,7 +73,8 @@ const UNKNOWN_RECORDS: &str = "the damaged part of the journal may have held the
     of any partition; if nothing else tells of them, their offsets are given out again";
 const UNKNOWN_STATE: &str = "it may also have held a stream that had no other trace, a session's \
     latest changes and messages, or the state that keeps a producer's retry or a forwarded record \
-    from being stored twice";
+    from being stored twice; or a user or a rule, so check `tercet user list` and `tercet acl list` \
+    before the broker is exposed again";
 const UNKNOWN_CLUSTER: &str = "the cluster id was in the manifest; Kafka clients get a new one";
 
 impl fmt::Display for Report {

@@ -13,7 +13,7 @@ use crate::mesh::Core;
 use crate::message::{Delivery, Message};
 
 /// What one delivery counts for in a turn's budget, beside the bytes that it copies.
-pub(super) const DELIVERY_COST: usize = 64;
+pub(super) const DELIVERY_COST: usize = 128;
 
 impl Engine {
     #[inline]

@@ -44,6 +44,7 @@ use self::queue::Word;
 use self::routing::{Recipient, Routes, Subscriber, Subscriptions};
 use self::stream::{Catalog, PartitionId, Streams};
 use crate::auth::{Declared, Denial, Permit, Policy};
+use crate::buffer::Meter;
 use crate::config::{Limits, SyncMode};
 use crate::log::{StorageError, Store};
 use crate::mesh::{Core, CoreSet, Placement, Slot};
@@ -108,6 +109,7 @@ pub struct Engine {
     sync: SyncMode,
     describe: Describe,
     expiry: Expiry,
+    payloads: Meter,
     now: Now,
     store: Store,
     catalog: Catalog,
@@ -150,7 +152,7 @@ impl Engine {
         mut store: Store,
         placement: Placement,
         (limits, sync, declared): (Limits, SyncMode, Arc<Declared>),
-        (describe, expiry): (Describe, Expiry),
+        (describe, expiry, payloads): (Describe, Expiry, Meter),
         now: Now,
     ) -> Result<Self, StorageError> {
         let manifest = *store.manifest();
@@ -161,6 +163,7 @@ impl Engine {
             sync,
             describe,
             expiry,
+            payloads,
             now,
             catalog,
             access: Default::default(),
@@ -243,6 +246,21 @@ impl Engine {
 
     pub fn queued_messages(&self) -> usize {
         self.queues.messages
+    }
+
+    /// The bytes of queued messages that are not on disk.
+    pub fn queued_in_memory(&self) -> usize {
+        self.queues.in_memory
+    }
+
+    /// Roughly the memory of all that it keeps, beside messages on their way. What is in the table
+    /// mostly has its like in the engine.
+    pub fn state_memory(&self) -> usize {
+        const SUBSCRIPTION_COST: usize = 400;
+        const QUEUE_COST: usize = 1 << 10;
+        self.store.table().memory() * 3 / 2
+            + self.subscriptions() * SUBSCRIPTION_COST
+            + self.catalog.queues.all().len() * QUEUE_COST
     }
 
     pub fn work(&self) -> usize {

@@ -91,8 +91,9 @@ impl Engine {
             self.events.push_back(Event::Overflow(subscriber.connection));
             return false;
         }
-        let is_admitted =
-            !is_full && (self.stall(Recipient::Channel(subscriber), from) || qos > Qos::AtMostOnce);
+        let is_admitted = !is_full
+            && (self.stall(Recipient::Channel(subscriber), from) && !self.limits.is_memory_short
+                || qos > Qos::AtMostOnce);
         self.counters.lose(super::Loss::TooSlow, u64::from(!is_admitted));
         is_admitted
     }

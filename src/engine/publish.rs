@@ -181,7 +181,9 @@ impl Engine {
             }
         };
         let topic = stream.as_ref().map_or(publish.target.split().1, |stream| &stream.topics.home);
-        let message = self.message_of(publish, topic, publisher);
+        let large = self.payloads.track(publish.payload);
+        let payload = large.as_ref().map_or(publish.payload, Into::into);
+        let message = Message { payload, ..self.message_of(publish, topic, publisher) };
         self.with_workspace(|engine, workspace| {
             match engine.route(&message, stream.as_deref(), None, workspace) {
                 (_, Some(refusal)) => Err(engine.refuse(refusal)),
@@ -247,6 +249,9 @@ impl Engine {
         passage: Passage,
         consumers: &mut impl Consumers,
     ) {
+        let large = self.payloads.track(message.payload);
+        let message =
+            &Message { payload: large.as_ref().map_or(message.payload, Into::into), ..*message };
         let stream = addressed.map(|id| self.catalog.by_id(id).cloned());
         let produced_to = match passage.numbered.map(|numbered| numbered.by) {
             _ if matches!(stream, Some(None)) => return,

@@ -17,7 +17,7 @@ pub use super::queue::QueueId;
 pub use super::queue::named::{
     ConsumerNews, Consumption, Credit, Death, History, Listing, ListingChange, Listings, Pace,
     QueueError, QueueFigures, QueueKind, QueueReply, QueueRequest, QueueResult, QueueSpec,
-    QueueTotals, TopicSubscription, Verdict,
+    TopicSubscription, Verdict,
 };
 pub use super::session::request::*;
 use super::stream::{KnownProducer, NewStream, PartitionId, Stream, StreamChange, StreamError};

@@ -40,6 +40,7 @@ impl Engine {
     /// Replaces those that it started with. Only limits that nothing is sized from may differ.
     pub fn set_limits(&mut self, limits: Limits) {
         self.limits = limits;
+        self.announce_shelf();
     }
 
     pub(super) fn begin_startup(&mut self) {

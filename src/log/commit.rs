@@ -45,6 +45,12 @@ pub struct Commit {
     pub len: usize,
 }
 
+impl CommitHeader {
+    pub fn follows(&self, other: &Self) -> bool {
+        other.sequence.checked_add(1) == Some(self.sequence)
+    }
+}
+
 impl Commit {
     /// Reads the commit at the start of `bytes`. `None` if no sound header is there.
     pub fn decode(bytes: &Bytes) -> Option<Self> {

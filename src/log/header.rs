@@ -9,9 +9,9 @@ pub(super) const OVERHEAD: usize = 4 + 2 + 4;
 
 pub(super) type Magic = [u8; 4];
 
-/// CRC-32C.
+/// CRC-32C. A fuzzer could never get past one.
 pub(super) fn checksum(bytes: &[u8]) -> u32 {
-    crc_fast::crc32_iscsi(bytes)
+    if cfg!(fuzzing) { 0 } else { crc_fast::crc32_iscsi(bytes) }
 }
 
 /// Fills `header`, which has exactly the room for what `fields` writes.

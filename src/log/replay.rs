@@ -76,8 +76,7 @@ impl LaneReader {
         let (mut good, mut end) = (Vec::<Commit>::new(), 0);
         let mut found = commits_in(bytes, file, self.salt).into_iter();
         while let Some((position, commit)) = found.next() {
-            let follows =
-                good.last().is_none_or(|c| c.header.sequence + 1 == commit.header.sequence);
+            let follows = good.last().is_none_or(|c| commit.header.follows(&c.header));
             if position != end || !follows || (!commit.is_whole && found.len() > 0) {
                 return Err(corrupt(end, "a commit is bad, and later ones follow it"));
             } else if commit.is_whole {
@@ -93,13 +92,16 @@ impl LaneReader {
         let next_was_begun = self.torn.is_some_and(|(torn, _)| torn != name);
         let leads_on = |next: Option<&Commit>| {
             last.is_some_and(|last| {
-                last.continues && next.is_none_or(|next| last.sequence + 1 == next.header.sequence)
+                last.continues && next.is_none_or(|next| next.header.follows(&last))
             })
         };
         if (self.oldest.is_some() || next_was_begun) && !leads_on(self.commits.last()) {
             return Err(corrupt(end, "a commit is bad, and the next file has later ones"));
         }
         match last {
+            Some(last) if last.continues && file.number == u32::MAX => {
+                return Err(corrupt(end, "it goes on past the last possible file"));
+            }
             Some(last) if last.continues && !self.present.contains(&(file.number + 1)) => {
                 let next = JournalFile { number: file.number + 1, ..file };
                 return Err(Damage::Missing(FileName::Journal(next)));
@@ -121,5 +123,27 @@ impl LaneReader {
     /// In the order written.
     pub fn commits(&self) -> impl Iterator<Item = &Commit> {
         self.commits.iter().rev()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::log::commit::{CommitBuilder, CommitHeader};
+
+    #[test]
+    fn numbers_that_cannot_grow_are_damage() {
+        let manifest = Manifest { cluster: 0, run: 0, salt: 1, generation: 0, lanes: 1 };
+        for (number, sequences) in [(u32::MAX, [0, 1]), (0, [u64::MAX, 0])] {
+            let file = JournalFile { generation: 0, lane: 0, number };
+            let commit = |sequence| {
+                let header =
+                    CommitHeader { salt: 1, file, lanes: 1, sequence, oldest: 0, continues: true };
+                CommitBuilder::default().finish(&header).to_vec()
+            };
+            let mut lane = LaneReader::new(&manifest, 0, [FileName::Journal(file)]);
+            let result = lane.read(&sequences.map(commit).concat().into());
+            assert!(matches!(result, Err(Damage::Corrupt { .. })), "{result:?}");
+        }
     }
 }

@@ -46,3 +46,19 @@ impl Default for Sizes {
         }
     }
 }
+
+impl Sizes {
+    /// The usual sizes, or smaller ones that keep a core's storage to about `memory`.
+    pub fn within(memory: usize) -> Self {
+        /// What compaction's map takes for each key.
+        const KEY_COST: usize = 40;
+        let usual = Self::default();
+        Self {
+            cache: usual.cache.min(memory / 4),
+            // The tails may grow to twice this.
+            checkpoint: usual.checkpoint.min(memory as u64 / 4),
+            compaction_keys: usual.compaction_keys.min(memory / 8 / KEY_COST),
+            ..usual
+        }
+    }
+}

@@ -200,6 +200,12 @@ impl Table {
         range.map(|(key, value)| (&key.bytes[..], &value[..]))
     }
 
+    /// Roughly the memory that it takes.
+    pub fn memory(&self) -> usize {
+        const ENTRY_COST: usize = 96;
+        self.bytes + self.values.len() * ENTRY_COST
+    }
+
     pub(super) fn bytes(&self) -> usize {
         self.bytes
     }

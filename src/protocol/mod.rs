@@ -103,7 +103,7 @@ pub struct Context<'a> {
     /// The name in the client's certificate, which has been verified.
     pub certified: Option<&'a str>,
     /// The client is part of the program that runs the broker.
-    pub is_in_process: bool,
+    pub in_process: Option<&'a crate::auth::Identity>,
     pub pass: &'a mut Pass,
     pub out: Writer<'a>,
     /// Bytes written earlier that the socket has not taken yet.
@@ -170,6 +170,8 @@ pub enum Cause {
     Expired,
     /// It shares a subscription that it no longer may.
     Forbidden,
+    /// It holds the most, and the broker is at its memory budget.
+    OutOfMemory,
 }
 
 impl Cause {
@@ -181,6 +183,7 @@ impl Cause {
             Cause::Overflow => "too much is waiting to be sent to it",
             Cause::Kicked => "an operator has closed the connection",
             Cause::Shutdown => "the broker is stopping",
+            Cause::OutOfMemory => "the broker is short of memory, and holds the most for it",
             Cause::Revoked => "its login no longer holds",
             Cause::Expired => "its token has expired",
             Cause::Forbidden => "the access list no longer allows one of its shared subscriptions",
@@ -249,6 +252,13 @@ pub trait Protocol {
 
     /// Bytes of deliveries kept for `channel`. The engine bounds them.
     fn kept(&self, channel: Channel) -> usize;
+
+    /// The same for all its channels.
+    fn queued(&self) -> usize;
+
+    /// The memory that it holds for frames and deliveries, but for large payloads, which it shares.
+    /// `unsent` is what it has written and the socket has not taken.
+    fn memory(&self, unsent: usize) -> usize;
 
     /// Called once at the end of each turn in which anything happened to the connection: it was
     /// called, its bytes were sent, it stopped being slowed, or its deadline came. Acknowledgements,

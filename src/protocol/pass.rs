@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::{Cause, Context};
-use crate::auth::{Check, Denial, IN_PROCESS, Identity, Login, LoginError, Permit, Proof};
+use crate::auth::{Check, Denial, Identity, Login, LoginError, Permit, Proof};
 use crate::engine::{Request, Token};
 use crate::message::Origin;
 use crate::time::{Instant, Now};
@@ -86,9 +86,7 @@ impl Context<'_> {
     pub fn identity_unasked(&self) -> Result<Option<Identity>, LoginError> {
         match self.certified {
             Some(name) => Identity::named(name, Proof::Certificate).map(Some),
-            None if self.is_in_process => {
-                Ok(Some(Identity { user: IN_PROCESS.into(), proof: Proof::Vouched }))
-            }
+            None if self.in_process.is_some() => Ok(self.in_process.cloned()),
             None if self.admits_anonymous() => Ok(None),
             None => Err(LoginError::Required),
         }

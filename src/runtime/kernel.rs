@@ -91,6 +91,31 @@ pub(super) fn release_free_memory() {
     };
 }
 
+/// The machine's memory, or the least that a control group above this process allows.
+pub fn usable_memory() -> usize {
+    // SAFETY: the calls take no pointer.
+    let [pages, page] =
+        [libc::_SC_PHYS_PAGES, libc::_SC_PAGESIZE].map(|it| unsafe { libc::sysconf(it) });
+    let groups = std::fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
+    let limits = groups
+        .lines()
+        .filter_map(|line| match line.split_once(':')?.1.split_once(':')? {
+            ("", path) => Some((path, "", "memory.max")),
+            ("memory", path) => Some((path, "/memory", "memory.limit_in_bytes")),
+            _ => None,
+        })
+        .flat_map(|(path, mount, file)| {
+            std::path::Path::new(path).ancestors().filter_map(move |group| {
+                let text = std::fs::read_to_string(format!(
+                    "/sys/fs/cgroup{mount}{}/{file}",
+                    group.display()
+                ));
+                text.ok()?.trim().parse().ok()
+            })
+        });
+    limits.fold(usize::try_from(pages.saturating_mul(page)).unwrap_or(usize::MAX), usize::min)
+}
+
 /// The CPUs that this thread may run on.
 pub fn allowed_cpus() -> Vec<CoreId> {
     core_affinity::get_core_ids().unwrap_or_default()

@@ -24,6 +24,6 @@ pub use clock::thread_cpu_time;
 pub use directory::DataDirectory;
 pub use error::StartError;
 pub use gate::{Gate, LiveTransport};
-pub use kernel::allowed_cpus;
+pub use kernel::{allowed_cpus, usable_memory};
 pub use sockets::{Service, listen};
 pub use threads::{Checker, Control, Shards};

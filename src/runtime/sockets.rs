@@ -21,6 +21,9 @@ use crate::time::Instant;
 
 /// The kernel lowers it to `net.core.somaxconn`.
 const BACKLOG: i32 = 65_535;
+/// A socket takes no more while this much waits in it unsent. The kernel would otherwise keep
+/// megabytes for each client that does not read, outside any budget. What is in flight is not limited.
+const MOST_UNSENT: u32 = 128 << 10;
 const ACCEPT_AGAIN_AFTER: Duration = Duration::from_millis(250);
 /// The kernel tears down a killed broker's rings, and with them its listeners, only after the
 /// process has gone. So its successor may find a port still in use, for a moment.
@@ -41,6 +44,7 @@ pub fn listen(name: &'static str, address: SocketAddr) -> Result<TcpListener, St
         )?;
         socket.set_reuse_address(true)?;
         socket.set_tcp_nodelay(true)?;
+        socket.set_tcp_notsent_lowat(MOST_UNSENT)?;
         socket.set_keepalive(true)?;
         socket.bind(&address.into())?;
         socket.listen(BACKLOG)?;

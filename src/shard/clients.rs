@@ -1,6 +1,7 @@
 //! A core's clients, as an operator lists them and ends their connections.
 
 use std::net::SocketAddr;
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::Server;
@@ -26,6 +27,7 @@ pub struct ClientChoice {
 pub struct ClientStatus {
     pub connection: ConnectionId,
     pub client: String,
+    pub user: Option<Arc<str>>,
     pub protocol: Origin,
     pub peer: SocketAddr,
     pub local: SocketAddr,
@@ -54,6 +56,7 @@ impl Server {
         let status = |(id, connection): (_, &Connection)| ClientStatus {
             connection: id,
             client: connection.identity().2.into(),
+            user: connection.pass.permit.user().cloned(),
             protocol: connection.socket.protocol,
             peer: connection.socket.peer,
             local: connection.socket.local,

@@ -4,13 +4,15 @@ use std::sync::Arc;
 
 use hdrhistogram::Histogram;
 
-use super::{Applicant, ClientChoice, ClientStatus, Revocations, Server, Socket};
-use crate::auth::{Permit, Policy, Verified};
+use super::{Applicant, ClientChoice, ClientStatus, MemoryUse, Revocations, Server, Socket};
+use crate::auth::{Denial, Permit, Policy, Verified};
 use crate::config::Limits;
+use crate::engine::access::rights::{self, Ruling};
 use crate::engine::forecast::{Forecast, Probe};
-use crate::engine::stream::{NewStream, PartitionId, Stream, StreamError};
+use crate::engine::stream::{PartitionId, Stream};
 use crate::engine::{
-    ConnectionId, Counters, Described, Listing, QueueFigures, Reasons, Reply, Request, Token,
+    ConnectionId, Counters, Described, Listing, QueueFigures, Reasons, Reply, Request, Target,
+    Token,
 };
 use crate::message::Origin;
 
@@ -31,6 +33,10 @@ pub enum Command {
     KickClients(ClientChoice, Answer<Vec<ClientStatus>>),
     /// A request that has exactly one reply.
     Ask(Request, Answer<Reply>),
+    /// The same, held to a user's rights.
+    AskAs(Arc<str>, Request, Answer<Result<Reply, Denial>>),
+    /// Whether a user may publish to a topic or an address.
+    MayPublish(Arc<str>, String, Answer<Ruling>),
     /// With the protocol of each destination that is a connection.
     Forecast(Probe, Answer<(Forecast, Vec<Option<Origin>>)>),
     /// Has the listeners served from now on.
@@ -50,16 +56,6 @@ pub struct Reloaded {
     pub revocations: Option<Revocations>,
 }
 
-impl Command {
-    pub fn create_stream(new: NewStream, answer: Answer<Result<Arc<Stream>, StreamError>>) -> Self {
-        let answer = |reply| match reply {
-            Reply::Changed(result) => answer(result),
-            other => unreachable!("a creation is not answered with {other:?}"),
-        };
-        Self::Ask(Request::CreateStream(Box::new(new)), Box::new(answer))
-    }
-}
-
 #[derive(Clone, Debug)]
 pub struct CoreStatus {
     /// By protocol.
@@ -77,6 +73,7 @@ pub struct CoreStatus {
     /// Messages in backlogs.
     pub queued: usize,
     pub counters: Counters,
+    pub memory: MemoryUse,
     pub stored_bytes: u64,
     pub is_disk_available: bool,
     pub damaged_partitions: usize,
@@ -98,6 +95,7 @@ impl Server {
                 sessions: self.engine.stored_sessions(),
                 queued: self.engine.queued_messages(),
                 counters: self.counters(),
+                memory: self.memory.used,
                 stored_bytes: self.engine.store().stored_bytes(),
                 is_disk_available: self.engine.store().is_available(),
                 damaged_partitions: self.engine.store().damaged_logs(),
@@ -114,6 +112,19 @@ impl Server {
                 let token = Token(self.asked.insert(answer) as u64);
                 self.engine.submit(CONTROL, &Permit::admin(None), [(token, request)]);
             }
+            Command::AskAs(user, mut request, answer) => {
+                match self.engine.gate(&self.permit_of(user), &mut request) {
+                    Ok(()) => {
+                        self.command(Command::Ask(request, Box::new(|reply| answer(Ok(reply)))))
+                    }
+                    Err(denial) => answer(Err(denial)),
+                }
+            }
+            Command::MayPublish(user, topic, answer) => answer(rights::publish(
+                &self.permit_of(user),
+                Target::of(&topic),
+                self.engine.catalog(),
+            )),
             Command::Checked(applicant, verified) => self.checked(applicant, verified),
             Command::Policy(answer) => answer(self.engine.catalog().policy.clone()),
             Command::Forecast(probe, answer) => {
@@ -133,13 +144,18 @@ impl Server {
             Command::Adopt(socket) => self.accept(*socket),
             Command::Reload(reloaded, done) => {
                 let Reloaded { limits, revocations } = *reloaded;
-                self.engine.set_limits(limits.clone());
-                self.connections.environment.limits = limits;
+                self.memory.configured = limits;
+                self.look_at_memory();
                 self.set_revocations(revocations);
                 done(());
             }
             Command::Stop => self.stop(),
         }
+    }
+
+    /// An HTTP caller has no client id, so no rule with `{client}` gives it anything.
+    fn permit_of(&self, user: Arc<str>) -> Permit {
+        self.engine.catalog().permit(Some(user), "", Origin::Kafka)
     }
 
     pub(super) fn answer_control(&mut self, token: Token, reply: Reply) {

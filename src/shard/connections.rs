@@ -6,6 +6,8 @@ use slab::Slab;
 
 use super::Socket;
 use super::inbound::Inbound;
+use super::rate::Pace;
+use super::sends::Standing;
 use crate::auth::{Action, Resource};
 use crate::buffer::{Outbox, Pool};
 use crate::engine::routing::Subscriber;
@@ -56,6 +58,8 @@ pub(super) struct Connection {
     pub outbox: Outbox,
     /// Bytes of the send in flight that the socket has yet to take.
     pub sending: Option<usize>,
+    pub sending_capacity: usize,
+    pub standing: Standing,
     /// Bytes that the layer keeps for the sends after it.
     pub held: usize,
     /// Nothing more can be sent.
@@ -66,6 +70,9 @@ pub(super) struct Connection {
     /// The turn that `spent` counts the work of.
     pub turn: u32,
     pub spent: usize,
+    pub pace: Pace,
+    /// It has used up its rate, and waits.
+    pub is_throttled: bool,
     pub opened: Instant,
     pub last_heard: Instant,
     pub timer: Option<Instant>,
@@ -104,13 +111,14 @@ pub(super) struct Connections {
 
 impl Connections {
     pub fn new(environment: Environment, now: Now) -> Self {
+        let pool = Pool::within(environment.limits.memory / environment.placement.cores() / 16);
         Self {
             table: Slab::new(),
             generation: 0,
             counts: [0; 3],
             environment,
             now,
-            pool: Pool::default(),
+            pool,
             touched: Vec::new(),
             timers: BTreeSet::new(),
             requests: Vec::new(),
@@ -136,12 +144,16 @@ impl Connections {
             is_peer_done: false,
             outbox: Outbox::default(),
             sending: None,
+            sending_capacity: 0,
+            standing: Standing::New,
             held: 0,
             is_broken: false,
             holds: 0,
             read_ahead: 0,
             turn: 0,
             spent: 0,
+            pace: Pace::default(),
+            is_throttled: false,
             opened: self.now.instant,
             last_heard: self.now.instant,
             timer: None,
@@ -204,7 +216,7 @@ impl Connections {
             last_heard: connection.last_heard,
             slowed: connection.holds > 0,
             certified: connection.socket.certified.as_deref(),
-            is_in_process: connection.socket.is_in_process,
+            in_process: connection.socket.in_process.as_deref(),
             pass: &mut connection.pass,
             out: connection.outbox.writer(&mut self.pool),
             requests: &mut self.requests,
@@ -249,8 +261,16 @@ impl Connections {
         self.timers.first().map(|(due, _)| *due)
     }
 
+    pub fn all(&self) -> impl Iterator<Item = (ConnectionId, &Connection)> {
+        let id = |index: usize, it: &Connection| ConnectionId {
+            index: index as u32,
+            generation: it.generation,
+        };
+        self.table.iter().map(move |(index, connection)| (id(index, connection), connection))
+    }
+
     pub fn ids(&self) -> Vec<ConnectionId> {
-        self.from(0).map(|(id, _)| id).collect()
+        self.all().map(|(id, _)| id).collect()
     }
 
     /// Those at this place in the table, or later.

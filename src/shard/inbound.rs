@@ -35,6 +35,10 @@ impl Inbound {
         self.buffer.len() - self.start
     }
 
+    pub fn capacity(&self) -> usize {
+        self.buffer.capacity()
+    }
+
     pub fn is_empty(&self) -> bool {
         self.len() == 0
     }

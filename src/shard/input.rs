@@ -12,9 +12,11 @@ use crate::mesh::Core;
 use crate::message::topic::is_reserved;
 use crate::protocol::Step;
 
-/// The work, roughly in bytes copied, that one connection, or the mesh, may cause in one turn.
-pub(super) const TURN_BUDGET: usize = 4 << 20;
-const FRAME_COST: usize = 64;
+/// The work, roughly in bytes copied, that the connections together, or the mesh, may cause in one turn.
+pub(super) const TURN_BUDGET: usize = 1 << 20;
+/// What each may cause even when that is spent, so that a flood delays no one else by more than a turn.
+pub(super) const LEAST_ALLOWANCE: usize = 32 << 10;
+const FRAME_COST: usize = 256;
 
 /// Why the handling of frames stopped.
 enum Stop {
@@ -26,7 +28,10 @@ enum Stop {
 impl Connection {
     /// A slowed publisher is read a bounded way ahead, so that its own acknowledgements get through.
     pub(super) fn can_take_frames(&self, read_ahead: usize) -> bool {
-        self.life == Life::Open && self.read_ahead < read_ahead && self.protocol.wants_frames()
+        self.life == Life::Open
+            && self.read_ahead < read_ahead
+            && !self.is_throttled
+            && self.protocol.wants_frames()
     }
 }
 
@@ -34,6 +39,7 @@ impl Server {
     /// `bytes` need last only for this call.
     pub fn received(&mut self, id: ConnectionId, bytes: &[u8]) {
         self.system.counts.bytes_received += bytes.len() as u64;
+        self.memory.traffic += bytes.len();
         self.take_wire(id, bytes);
     }
 
@@ -124,7 +130,7 @@ impl Server {
 
     fn handle_buffered(&mut self, id: ConnectionId) -> Stop {
         let read_ahead = self.connections.environment.limits.read_ahead;
-        let turn = self.turn;
+        let turn = (self.turn, self.allowance);
         let Some(connection) = self.connections.get(id) else { return Stop::Closed };
         let will_run = connection.can_take_frames(read_ahead) && connection.has_budget(turn);
         let mut inbound = std::mem::take(&mut connection.inbound);
@@ -157,7 +163,7 @@ impl Server {
                     None => Some(Stop::Closed),
                     Some(_) if rest.is_empty() => Some(Stop::Wait(Wait::Header)),
                     Some(connection) => (!connection.can_take_frames(read_ahead)
-                        || !connection.has_budget(self.turn))
+                        || !connection.has_budget((self.turn, self.allowance)))
                     .then_some(Stop::Wait(Wait::Turn)),
                 };
             match stop.map_or_else(|| self.handle_frame(id, input.narrow(rest)), Err) {
@@ -184,6 +190,7 @@ impl Server {
             };
             Ok(Ok((frame.len(), protocol.handle_frame(frame, scratch, cx)?)))
         });
+        let is_publish = matches!(result, Some(Ok(Ok((_, Step::Publish(_))))));
         let len = match result.ok_or(Stop::Closed)? {
             Ok(Ok((len, Step::Done))) => len,
             Ok(Ok((_, Step::Again))) => 0,
@@ -207,11 +214,20 @@ impl Server {
                 return Err(Stop::Closed);
             }
         };
+        let limits = &self.connections.environment.limits;
+        if limits.message_rate.is_some() || limits.byte_rate.is_some() {
+            self.charge(id, usize::from(is_publish), len);
+        }
         self.submit_requests(id);
+        let cost = FRAME_COST + len + (self.engine.work() - work_before);
+        self.spent += cost;
+        if self.spent >= TURN_BUDGET {
+            self.allowance = LEAST_ALLOWANCE;
+        }
         let mut is_announced = true;
         if let Some(connection) = self.connections.get(id) {
             is_announced = connection.is_announced;
-            connection.spent += FRAME_COST + len + (self.engine.work() - work_before);
+            connection.spent += cost;
             connection.read_ahead += if connection.holds > 0 { len } else { 0 };
         }
         self.dispatch_events();
@@ -234,18 +250,18 @@ impl Server {
     }
 
     pub(super) fn depart(&mut self, id: ConnectionId, Departure { core, unread }: Departure) {
-        let socket = self.connections.remove(id);
+        let socket = self.remove(id);
         self.moves.push((core, Envelope::Socket(Box::new((socket, unread)))));
     }
 }
 
 impl Connection {
     #[inline]
-    fn has_budget(&mut self, turn: u32) -> bool {
+    fn has_budget(&mut self, (turn, allowance): (u32, usize)) -> bool {
         if std::mem::replace(&mut self.turn, turn) != turn {
             self.spent = 0;
         }
-        self.spent < TURN_BUDGET
+        self.spent < allowance
     }
 }
 

@@ -10,8 +10,11 @@ mod command;
 mod connections;
 mod inbound;
 mod input;
+mod memory;
 mod opening;
 mod output;
+mod rate;
+mod sends;
 mod server;
 mod socket;
 mod system;
@@ -24,12 +27,14 @@ use std::time::Duration;
 pub use access::Applicant;
 pub use clients::{ClientChoice, ClientStatus};
 pub use command::{Answer, Command, CoreStatus, Reloaded};
+pub use memory::MemoryUse;
 pub use server::Server;
 pub use socket::{Handle, NetOp, Socket};
 pub use system::SystemNote;
 pub use transport::{Layer, Revocations, TlsConfig, Transport, certified_name};
 
 use crate::auth::Declared;
+use crate::buffer::Meter;
 use crate::config::{Limits, SyncMode};
 use crate::engine::Note;
 use crate::log::{FileResult, OpId, Recovery, RecoveryNote, Sizes, StorageError, Submission};
@@ -48,6 +53,7 @@ pub struct Settings {
     pub sys_interval: Duration,
     /// The users and rules of the configuration.
     pub access: Arc<Declared>,
+    pub payloads: Meter,
     /// Random, and secret from clients.
     pub seed: u64,
 }

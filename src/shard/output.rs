@@ -39,10 +39,12 @@ impl Server {
         outbox.recycle(&mut self.connections.pool);
         if let Some(connection) = self.connections.touch(id) {
             connection.is_broken |= connection.sending.take() != Some(0);
+            connection.sending_capacity = 0;
         }
     }
 
     pub(super) fn flush_connections(&mut self) {
+        self.call_waiting_senders();
         // A flush may raise events, which touch more connections.
         let mut next = 0;
         loop {
@@ -75,8 +77,9 @@ impl Server {
         let (greeting_time, most_unsent) = (limits.greeting_time, limits.backlog + limits.request);
         let Some(connection) = self.connections.get(id) else { return };
         // Silence is not the client's doing while the broker holds it back.
-        if connection.holds > 0 {
+        if connection.holds > 0 || connection.is_throttled {
             connection.last_heard = now;
+            connection.is_throttled = connection.pace.resumes_at(now).is_some();
         }
         let is_silent = connection.greeting_deadline(greeting_time).is_some_and(|due| due <= now);
         let has_expired = connection.pass.expiry(clocks) == Some(now);
@@ -114,7 +117,10 @@ impl Server {
         if let Some(departure) = connection.departure.take_if(|_| connection.sending.is_none()) {
             return self.depart(id, *departure);
         }
-        if let Some(outbox) = connection.next_send(pool) {
+        if self.sends.admit(id, connection, self.turn)
+            && let Some(outbox) = connection.next_send(pool)
+        {
+            self.memory.traffic += outbox.len();
             self.net.push_back(NetOp::Send { connection: id, socket, outbox });
         }
 
@@ -127,14 +133,15 @@ impl Server {
                 );
                 let orphan =
                     connection.has_input_ended().then(|| connection.last_heard + ORPHAN_TIME);
-                earliest(earliest(greeting, orphan), connection.protocol.deadline())
+                let own = earliest(earliest(greeting, orphan), connection.pace.resumes_at(now));
+                earliest(own, connection.protocol.deadline())
             }
             Life::Draining(until) | Life::Lingering(until)
                 if until <= now
                     || (is_drained && (connection.is_peer_done || connection.is_broken)) =>
             {
                 let is_busy = !is_drained || connection.receiving != Receiving::No;
-                let handle = self.connections.remove(id).handle;
+                let handle = self.remove(id).handle;
                 return self.net.push_back(NetOp::Close { handle, is_busy });
             }
             Life::Draining(until) if is_drained => {
@@ -233,7 +240,8 @@ impl Connection {
         if self.is_broken || self.outbox.is_empty() {
             std::mem::take(&mut self.outbox).recycle(pool);
         } else if self.sending.is_none() {
-            self.sending = Some(self.outbox.len());
+            (self.sending, self.sending_capacity) =
+                (Some(self.outbox.len()), self.outbox.capacity());
             return Some(std::mem::take(&mut self.outbox));
         }
         None

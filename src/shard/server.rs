@@ -6,8 +6,10 @@ use slab::Slab;
 
 use super::command::CONTROL;
 use super::connections::Connections;
-use super::input::TURN_BUDGET;
+use super::input::{LEAST_ALLOWANCE, TURN_BUDGET};
+use super::memory::Memory;
 use super::opening::Handshakes;
+use super::sends::Sends;
 use super::system::System;
 use super::{Answer, Envelope, NetOp, Phase, Settings, Socket};
 use crate::engine::{ConnectionId, Engine, Event, Note, Reply};
@@ -22,10 +24,15 @@ pub struct Server {
     pub(super) connections: Connections,
     pub(super) scratch: Scratch,
     pub(super) turn: u32,
+    /// The work that each connection may cause in this turn, and that all have caused.
+    pub(super) allowance: usize,
+    pub(super) spent: usize,
+    pub(super) memory: Memory,
     /// Connections with frames that they can handle in the next turn.
     pub(super) runnable: Vec<ConnectionId>,
     /// Connections that wait for their next receive to be started.
     pub(super) unreceiving: VecDeque<ConnectionId>,
+    pub(super) sends: Sends,
     pub(super) net: VecDeque<NetOp>,
     pub(super) moves: Vec<(Core, Envelope)>,
     pub(super) asked: Slab<Answer<Reply>>,
@@ -50,12 +57,22 @@ impl Server {
         (environment.secret, environment.seed) = (store.manifest().salt, settings.seed);
         Ok(Self {
             system: System::new(placement.here(), settings.sys_interval, now.instant),
-            engine: Engine::new(store, placement, (limits, sync, access), (describe, expiry), now)?,
+            engine: Engine::new(
+                store,
+                placement,
+                (limits, sync, access),
+                (describe, expiry, settings.payloads.clone()),
+                now,
+            )?,
             connections: Connections::new(environment, now),
             scratch: Scratch::default(),
             turn: 0,
+            allowance: TURN_BUDGET,
+            spent: 0,
+            memory: Memory::new(settings.limits.clone(), settings.payloads.clone()),
             runnable: Vec::new(),
             unreceiving: VecDeque::new(),
+            sends: Sends::default(),
             net: VecDeque::new(),
             moves: Vec::new(),
             asked: Slab::new(),
@@ -77,6 +94,8 @@ impl Server {
 
     pub(super) fn begin_turn(&mut self, now: Now) {
         self.turn = self.turn.wrapping_add(1);
+        (self.allowance, self.spent) =
+            ((TURN_BUDGET / self.runnable.len().max(1)).max(LEAST_ALLOWANCE), 0);
         self.connections.now = now;
         self.engine.begin_turn(now);
     }
@@ -101,14 +120,26 @@ impl Server {
         }
     }
 
-    pub(super) fn adopt(&mut self, socket: Socket, unread: &[u8]) {
-        if !self.is_stopping {
+    pub(super) fn adopt(&mut self, mut socket: Socket, unread: &[u8]) {
+        if !self
+            .memory
+            .admit(socket.tls().is_some(), self.connections.environment.placement.cores())
+        {
+            let (protocol, peer) = (socket.protocol.name(), socket.peer);
+            tracing::info!(%protocol, %peer, "a connection is refused: connections have their part of `memory`");
+        } else if !self.is_stopping {
             let id = self.connections.insert(socket);
             if let Some(connection) = self.connections.get(id) {
                 self.handshakes.doubt(id, &mut connection.socket);
             }
             self.handle_bytes(id, unread);
         }
+    }
+
+    pub(super) fn remove(&mut self, id: ConnectionId) -> Socket {
+        let mut socket = self.connections.remove(id);
+        self.memory.release(socket.tls().is_some());
+        socket
     }
 
     pub(super) fn receive(&mut self, from: Core, note: Note) {
@@ -200,6 +231,7 @@ impl Server {
         self.run_handshakes();
         self.report_figures();
         self.engine.run_due(&mut self.connections);
+        self.watch_memory();
         self.flush_connections();
         self.engine.end_turn();
         while let Some((core, note)) = self.engine.poll_note() {
@@ -217,11 +249,15 @@ impl Server {
     pub(super) fn deadline(&self) -> Option<Instant> {
         let at_once = (!self.runnable.is_empty()
             || !self.unreceiving.is_empty()
+            || self.sends.are_waiting()
             || self.handshakes.are_waiting())
         .then_some(Instant(0));
         let figures = self.system.deadline().filter(|_| self.engine.is_serving());
         at_once.or_else(|| {
-            earliest(earliest(self.connections.deadline(), figures), self.engine.deadline())
+            earliest(
+                earliest(earliest(self.connections.deadline(), self.memory.deadline()), figures),
+                self.engine.deadline(),
+            )
         })
     }
 

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use super::opening::Opening;
 use super::transport::Tls;
 use super::{Layer, Transport};
+use crate::auth::Identity;
 use crate::buffer::Outbox;
 use crate::config::Advertised;
 use crate::engine::ConnectionId;
@@ -37,8 +38,8 @@ pub struct Socket {
     /// The name in the client's verified certificate.
     pub certified: Option<Arc<str>>,
     pub advertised: Option<Arc<Advertised>>,
-    /// The program that embeds the broker is its client, and no listener accepted it.
-    pub is_in_process: bool,
+    /// Whom it acts for, if its client is in this process and no listener accepted it.
+    pub in_process: Option<Box<Identity>>,
 }
 
 impl Socket {
@@ -57,7 +58,7 @@ impl Socket {
             peer,
             certified: None,
             advertised: transport.advertised.clone(),
-            is_in_process: false,
+            in_process: None,
         }
     }
 

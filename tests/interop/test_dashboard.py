@@ -5,6 +5,7 @@ With TERCET_SCREENSHOTS set to a directory, every view is saved there.
 
 import os
 import shutil
+import subprocess
 import threading
 from contextlib import closing
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -15,7 +16,7 @@ from selenium import webdriver
 from selenium.webdriver.common.by import By
 
 from broker import Broker
-from clients import Message
+from clients import TIMEOUT, Message
 from clients.http_api import Api, eventually
 from clients.mqtt import MqttClient
 
@@ -223,3 +224,12 @@ def test_another_origin_or_name_cannot_use_the_api(chromium, binary, tmp_path):
         assert purge(f"http://mq.test:{port}/", "mq.test", **as_json) == 200
         assert api.call("GET", "/v1/queues/q")["waiting"] == 0
         other.shutdown()
+
+
+def test_the_page_needs_the_login_that_the_api_does(page, broker, binary):
+    add = [binary, "user", "add", "--admin", "ops", f"--http={broker.http}"]
+    subprocess.run(add, input=b"pencil", check=True, timeout=TIMEOUT)
+    assert Api(broker.http).open("GET", "/").getheader("www-authenticate").startswith("Basic ")
+    with closing(MqttClient(broker.mqtt, name="pump-7", login=("ops", "pencil"))):
+        page.driver.get(f"http://ops:pencil@{broker.http}/#clients")
+        page.expect("pump-7\tops")

@@ -30,7 +30,7 @@ def scrape(api):
     return values
 
 
-def test_every_operation_answers_as_the_document_says(api, broker, own):
+def test_every_operation_answers_as_the_document_says(api, broker, binary, own):
     validate(api.document)
     for path in ["/healthz", "/readyz", "/metrics", "/openapi.json"]:
         api.call("GET", path)
@@ -42,17 +42,17 @@ def test_every_operation_answers_as_the_document_says(api, broker, own):
     member.subscribe("$share/g/$stream/s")
 
     watched = api.call("GET", "/v1/subscribe?filter=t/%23")
-    binary = {"base64": "/wA="}
-    api.call("POST", "/v1/publish", {"topic": "t/1", "payload": binary, "headers": [["h", "v"]]})
+    raw = {"base64": "/wA="}
+    api.call("POST", "/v1/publish", {"topic": "t/1", "payload": raw, "headers": [["h", "v"]]})
     line = next(watched)
-    assert (line["topic"], line["payload"], line["headers"]) == ("t/1", binary, [["h", "v"]])
+    assert (line["topic"], line["payload"], line["headers"]) == ("t/1", raw, [["h", "v"]])
     assert member.receive().payload == b"\xff\0"
     assert api.call("GET", "/v1/streams")["streams"][0]["records"] == 1
     assert api.call("GET", "/v1/streams/s")["offsets"][0]["end"] == 1
-    assert api.call("GET", "/v1/streams/s/partitions/0/records")["records"][0]["value"] == binary
+    assert api.call("GET", "/v1/streams/s/partitions/0/records")["records"][0]["value"] == raw
     assert api.call("GET", "/v1/queues")["queues"][0]["waiting"] == 1
     assert api.call("GET", "/v1/queues/q")["oldest"]
-    assert api.call("GET", "/v1/queues/q/messages")["messages"][0]["payload"] == binary
+    assert api.call("GET", "/v1/queues/q/messages")["messages"][0]["payload"] == raw
     explained = api.call("POST", "/v1/explain", {"topic": "t/1", "from": "amqp", "key": "k"})
     assert [len(explained[part]) for part in ["streams", "destinations", "fields"]] == [1, 2, 1]
     assert len(api.call("GET", "/v1/status")["load"]) == broker.cores
@@ -69,6 +69,20 @@ def test_every_operation_answers_as_the_document_says(api, broker, own):
     for path in ["/v1/groups/g", "/v1/queues/q", "/v1/streams/s"]:
         api.call("DELETE", path)
         api.call("GET", path, status=404)
+
+    added = api.call("POST", "/v1/users", {"name": "ann", "password": "pencil"}, 201)
+    assert api.call("GET", "/v1/users")["users"] == [added]
+    api.call("PATCH", "/v1/users/ann", {"clients": ["c"]})
+    hashed = subprocess.check_output([binary, "user", "hash"], input=b"p").decode().strip()
+    api.call("POST", "/v1/passwords", {"users": [{"name": "ann", "password_hash": hashed}]})
+    assert api.call("GET", "/v1/users/ann")["clients"] == ["c"]
+    api.call("DELETE", "/v1/users/ann")
+    rules = [{"allow": ["publish"], "topic": "t"}, {"deny": ["subscribe"], "queue": "q"}]
+    assert api.call("POST", "/v1/rules", {"rules": rules})["was_empty"]
+    api.call("POST", "/v1/rules/remove", {"rules": rules}, 409)
+    api.call("POST", "/v1/rules/remove", {"rules": rules[:1]})
+    assert api.call("GET", "/v1/rules")["rules"] == [{**rules[1], "declared": False}]
+    assert api.call("DELETE", "/v1/rules")["rules"] == []
 
     items = api.document["paths"].values()
     operations = [it for item in items for key, it in item.items() if key != "parameters"]

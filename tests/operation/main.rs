@@ -5,7 +5,9 @@ mod configuration;
 mod connections;
 mod doctor;
 mod embedding;
+mod logins;
 #[path = "../support/mod.rs"]
 mod support;
 mod tls;
+mod users;
 mod wire;

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use bytes::Bytes;
 use tempfile::TempDir;
 use tercet::unstable::batch::Producer;
-use tercet::{Broker, Config};
+use tercet::{Action, Broker, Builder, Config, Resource, Rule};
 
 use super::kafka::{self, Partition, Record};
 
@@ -79,9 +79,14 @@ pub fn open(directory: &Path, cores: usize) -> Result<(Broker, TcpStream), terce
     (config.data_dir, config.cores) = (directory.into(), NonZeroUsize::new(cores));
     config.kafka = vec!["0".parse().unwrap()];
     (config.mqtt, config.amqp, config.http) = (vec![], vec![], vec![]);
-    // The fixture has users.
+    // The fixture has users and rules, and damage may take any of them.
     config.allow_anonymous = tercet::Anonymous::Loopback;
-    let broker = Broker::start(config)?;
+    let everything = [(Resource::Topic, "#"), (Resource::Stream, "*"), (Resource::Group, "*")];
+    let rules = everything.into_iter().flat_map(|(resource, pattern)| {
+        [Action::Publish, Action::Subscribe, Action::Administer]
+            .map(|action| Rule::allow(action, resource, pattern))
+    });
+    let broker = rules.flatten().fold(Broker::builder().config(config), Builder::rule).start()?;
     let client = kafka::connect(broker.addresses().kafka.unwrap());
     Ok((broker, client))
 }

@@ -21,6 +21,7 @@ async function refresh() {
   if (query !== wanted) return;
   show(list, table(clients, [
     ["Client", (it) => [text(it.client), it.slowed && warning(" slowed")]],
+    ["User", (it) => (it.user ? text(it.user) : "–")],
     ["Protocol", (it) => PROTOCOLS[it.protocol]],
     ["Address", (it) => it.peer],
     ["Core", (it) => it.core, "number"],

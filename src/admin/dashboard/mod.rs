@@ -1,10 +1,12 @@
 //! The dashboard's files, which are part of the binary. The page uses only the public API.
 
-use axum::Router;
 use axum::http::header::CONTENT_TYPE;
+use axum::response::Html;
 use axum::routing::get;
+use axum::{Extension, Router};
 
 use super::Shards;
+use super::caller::Need;
 
 macro_rules! assets {
     ($($name:literal),*) => { [$((concat!("/dashboard/", $name), include_str!($name))),*] };
@@ -26,13 +28,14 @@ pub(super) fn router() -> Router<Shards> {
         "messages.js",
         "explain.js"
     ];
-    let files = assets.into_iter().chain([("/", include_str!("index.html"))]);
-    files.fold(Router::new(), |router, (path, text)| {
+    // A browser then asks for the password once, before the page makes any call that could time out.
+    let page =
+        get(async |_: Shards| Html(include_str!("index.html"))).layer(Extension(Need::Login));
+    assets.into_iter().fold(Router::new().route("/", page), |router, (path, text)| {
         let kind = match path.rsplit('.').next() {
             Some("js") => "text/javascript; charset=utf-8",
             Some("css") => "text/css; charset=utf-8",
-            Some("svg") => "image/svg+xml",
-            _ => "text/html; charset=utf-8",
+            _ => "image/svg+xml",
         };
         router.route(path, get(async move || ([(CONTENT_TYPE, kind)], text)))
     })

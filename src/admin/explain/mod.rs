@@ -10,7 +10,6 @@ mod view;
 use std::sync::Arc;
 
 use axum::Json;
-use axum::extract::State;
 use axum::extract::rejection::JsonRejection;
 use axum::http::StatusCode;
 use serde_json::{Value, json};
@@ -36,7 +35,7 @@ fn bad(reason: impl ToString) -> Problem {
 }
 
 pub(super) async fn post(
-    State(shards): State<Shards>,
+    shards: Shards,
     body: Result<Json<Sample>, JsonRejection>,
 ) -> Result<Json<Value>, Problem> {
     let Json(mut sample) = body?;

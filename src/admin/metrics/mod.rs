@@ -6,7 +6,6 @@ mod page;
 
 use std::fs;
 
-use axum::extract::State;
 use axum::http::header::CONTENT_TYPE;
 use axum::response::IntoResponse;
 
@@ -22,7 +21,7 @@ use crate::shard::CoreStatus;
 const MOST_NAMED: usize = 1000;
 const LONGEST_NAME: usize = 255;
 
-pub(super) async fn get(State(shards): State<Shards>) -> Result<impl IntoResponse, Problem> {
+pub(super) async fn get(shards: Shards) -> Result<impl IntoResponse, Problem> {
     let (survey, page) = (Survey::take(&shards).await?, &mut Page::default());
     page.gauge(
         "build_info",
@@ -34,6 +33,7 @@ pub(super) async fn get(State(shards): State<Shards>) -> Result<impl IntoRespons
     cores(page, &survey);
     clients(page, &survey);
     messages(page, &survey);
+    memory(page, &survey);
     storage(page, &survey);
     let partitions = Partitions::survey(&shards).await?;
     let omitted = [
@@ -127,6 +127,19 @@ fn messages(page: &mut Page, survey: &Survey) {
         only(queued),
     );
     page.gauge("messages_retained", "Retained messages.", only(retained));
+}
+
+fn memory(page: &mut Page, survey: &Survey) {
+    let parts = [
+        ("buffers", survey.sum(|core| core.memory.buffers)),
+        ("state", survey.sum(|core| core.memory.state)),
+        ("connections", survey.sum(|core| core.memory.connections)),
+    ];
+    page.gauge(
+        "memory_bytes",
+        "What counts toward the budget, as last added up.",
+        by("part", parts),
+    );
 }
 
 fn storage(page: &mut Page, survey: &Survey) {

@@ -16,7 +16,7 @@ use crate::engine::{
 impl Engine {
     /// It may narrow a request to what is allowed.
     #[inline]
-    pub(in crate::engine) fn gate(&self, permit: &Permit, request: &mut Request) -> Ruling {
+    pub fn gate(&self, permit: &Permit, request: &mut Request) -> Ruling {
         match request {
             // Owners count even where there are no rules.
             Request::Queue(asked) => self.gate_queue(permit, &asked.0, &mut asked.1),

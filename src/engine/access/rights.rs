@@ -48,7 +48,8 @@ pub fn produces_freely(permit: &Permit, stream: &Stream) -> bool {
         true => publish_at_home(permit, stream).is_ok(),
         false => !is_address(filter) && permit.allows(Publish, Resource::Topic, filter),
     };
-    !permit.is_restricted() || stream.topics.published().all(is_free)
+    !permit.is_restricted()
+        || (!stream.topics.has_leading_key() && stream.topics.published().all(is_free))
 }
 
 fn tolerate_all<'a>(permit: &Permit, mut filters: impl Iterator<Item = &'a str>) -> Ruling {

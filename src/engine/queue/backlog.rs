@@ -301,14 +301,15 @@ impl Backlog {
         self.all.bytes -= len;
     }
 
-    /// Removes an entry that is taken.
-    pub fn remove(&mut self, number: Number, table: &Table, spool: &mut Spool) {
+    /// Removes an entry that is taken. Returns its cost if its message was in memory.
+    pub fn remove(&mut self, number: Number, table: &Table, spool: &mut Spool) -> usize {
         let chunk = self.chunk(number.chunk(), table);
         let entry = chunk.entries[number.index()].take().expect("the entry is there");
         chunk.is_changed |= entry.is_stored();
         self.all.subtract(entry.cost());
         self.taken_ahead.remove(&number);
         entry.place().into_iter().for_each(|place| spool.release(place, entry.len as usize));
+        if entry.is_stored() { 0 } else { entry.cost() }
     }
 
     /// Lends a chunk's entries, for their places to be changed.

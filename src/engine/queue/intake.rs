@@ -167,6 +167,7 @@ impl Engine {
         });
         let has_room = self.make_room(id, packed.len(), terms.qos, intake.from);
         if has_room {
+            self.queues.in_memory += cost_of(packed.len());
             let body = (Body::InMemory(packed.clone()), packed.len());
             self.push_entry(id, body, terms, intake.death);
         }

@@ -140,6 +140,8 @@ pub(super) struct Queues {
     pub unflushed: usize,
     /// Messages in all of them.
     pub messages: usize,
+    /// The bytes of those that are not on disk.
+    pub in_memory: usize,
     packed: Vec<u8>,
     shared: shared::Directory,
     register: named::Register,
@@ -238,7 +240,7 @@ impl Engine {
         self.work += ENTRY_WORK;
         self.queues.messages -= 1;
         let queue = self.queues.touch(id);
-        queue.backlog.remove(number, self.store.table(), &mut self.spool);
+        let freed = queue.backlog.remove(number, self.store.table(), &mut self.spool);
         queue.is_overflowing &= queue.backlog.waiting.messages > 0;
         queue.is_lagging &= queue.backlog.waiting.messages > 0;
         if let Outlet::Named(named) = &mut queue.outlet {
@@ -249,6 +251,7 @@ impl Engine {
         {
             self.stop_refusing(id);
         }
+        self.queues.in_memory -= freed;
     }
 
     pub(super) fn fetch_message(&mut self, id: QueueId, number: Number) -> Fetched {

@@ -93,6 +93,11 @@ impl Topics {
         self.filters.first().is_some_and(Filter::is_template)
     }
 
+    /// Whether a key can give a topic that begins with `$`, which its filter's wildcard does not cover.
+    pub fn has_leading_key(&self) -> bool {
+        self.filters.first().is_some_and(|first| first.key_level == Some(0))
+    }
+
     /// The key that gives a produced record this topic, if keys do that here.
     pub fn key_in<'a>(&self, topic: &'a str) -> Option<&'a str> {
         let template = self.filters.first().filter(|first| first.is_template())?;
@@ -120,6 +125,9 @@ impl Topics {
                 .and_then(|topic| match is_reserved(&topic) {
                     true => {
                         Err("the record's topic would be under $SYS, which is the broker's own")
+                    }
+                    false if self.has_leading_key() && is_address(&topic) => {
+                        Err("a key cannot turn a topic into the address of a queue or a stream")
                     }
                     false => Ok(Cow::Owned(topic)),
                 });

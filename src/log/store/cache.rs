@@ -7,10 +7,13 @@ use crate::batch::Offset;
 use crate::log::LogId;
 use crate::log::extent::Extent;
 
+/// A spool's extent is seldom read twice, so a long queue that drains fills only a part of the cache.
+const SPOOL_WEIGHT: usize = 4;
+
 #[derive(Debug)]
 pub(super) struct Cache {
-    /// By the offset that each ends at.
-    extents: BTreeMap<(LogId, Offset), Extent>,
+    /// By the offset that each ends at, with the bytes that it counts for.
+    extents: BTreeMap<(LogId, Offset), (Extent, usize)>,
     oldest_first: VecDeque<(LogId, Offset)>,
     bytes: usize,
     limit: usize,
@@ -22,14 +25,16 @@ impl Cache {
     }
 
     pub fn get(&self, log: LogId, offset: Offset) -> Option<&Extent> {
-        let ((found, _), extent) = self.extents.range((log, offset + 1)..).next()?;
+        let ((found, _), (extent, _)) = self.extents.range((log, offset + 1)..).next()?;
         (*found == log && extent.offsets.start <= offset).then_some(extent)
     }
 
     /// Adds extents that were written or read together. They stay at least until the next call, so
     /// that whoever waited for them finds them.
-    pub fn insert(&mut self, log: LogId, extents: Vec<Extent>) {
-        let incoming: usize = extents.iter().map(Extent::len_on_disk).sum();
+    pub fn insert(&mut self, log: LogId, extents: Vec<Extent>, is_spool: bool) {
+        let weigh =
+            |extent: &Extent| extent.len_on_disk() * if is_spool { SPOOL_WEIGHT } else { 1 };
+        let incoming: usize = extents.iter().map(weigh).sum();
         while self.bytes + incoming > self.limit
             && let Some(key) = self.oldest_first.pop_front()
         {
@@ -38,8 +43,9 @@ impl Cache {
         for extent in extents {
             let key = (log, extent.offsets.end);
             self.remove(key);
-            self.bytes += extent.len_on_disk();
-            self.extents.insert(key, extent);
+            let weight = weigh(&extent);
+            self.bytes += weight;
+            self.extents.insert(key, (extent, weight));
             self.oldest_first.push_back(key);
         }
         // Keys that were replaced or forgotten would otherwise pile up.
@@ -50,12 +56,12 @@ impl Cache {
 
     pub fn forget(&mut self, log: LogId, offsets: Range<Offset>) {
         let keys = (log, offsets.start + 1)..(log, offsets.end + 1);
-        for (_, extent) in self.extents.extract_if(keys, |_, _| true) {
-            self.bytes -= extent.len_on_disk();
+        for (_, (_, weight)) in self.extents.extract_if(keys, |_, _| true) {
+            self.bytes -= weight;
         }
     }
 
     fn remove(&mut self, key: (LogId, Offset)) {
-        self.bytes -= self.extents.remove(&key).map_or(0, |extent| extent.len_on_disk());
+        self.bytes -= self.extents.remove(&key).map_or(0, |(_, weight)| weight);
     }
 }

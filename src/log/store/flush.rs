@@ -47,7 +47,7 @@ impl Store {
     /// Whether the log takes records faster than its flushes write them. It has one in flight, so a
     /// longer tail would not make them faster.
     pub fn outruns_flushes(&self, id: LogId) -> bool {
-        self.logs.get(&id).is_some_and(|log| log.tail_bytes > 4 * LARGEST_WRITE * self.sizes.flush)
+        self.logs.get(&id).is_some_and(|log| log.tail_bytes > 2 * LARGEST_WRITE * self.sizes.flush)
     }
 
     /// Queues a flush of the log if it needs one, or else closes its segment if that is wanted.
@@ -162,8 +162,9 @@ impl Store {
         let segment = log.segments.back_mut().expect("the flush had a segment");
         flush.extents.iter().for_each(|extent| segment.add(extent, extent_len));
         // Most of a spool is either delivered as it comes, or not for a long time.
-        if std::mem::take(&mut log.was_read) || !log.policy.is_some_and(|policy| policy.is_spool) {
-            self.cache.insert(id, flush.extents);
+        let is_spool = log.policy.is_some_and(|policy| policy.is_spool);
+        if std::mem::take(&mut log.was_read) || !is_spool {
+            self.cache.insert(id, flush.extents, is_spool);
         }
         (segment.written, segment.closed) = (self.now.wall, segment.len >= limit);
         let (flushed, closed) = (segment.offsets.end, segment.closed);

@@ -2,6 +2,7 @@
 
 use std::rc::Rc;
 
+use super::consumer::Consumer;
 use super::fault::{Ends, Fault};
 use super::handshake::{self, MAX_FRAME_SIZE, Phase, Terms};
 use super::sasl;
@@ -317,6 +318,15 @@ impl Protocol for Connection {
         consumer.map_or(0, |consumer| consumer.kept())
     }
 
+    fn queued(&self) -> usize {
+        self.sessions.consumers().map(Consumer::kept).sum()
+    }
+
+    fn memory(&self, _: usize) -> usize {
+        self.shared.unfinished.bytes()
+            + self.sessions.consumers().map(Consumer::memory).sum::<usize>()
+    }
+
     fn flush(&mut self, cx: &mut Context<'_>) -> Result<(), Hangup> {
         if self.phase != Phase::Running {
             return Ok(());
@@ -365,7 +375,7 @@ fn fault_of(cause: Cause) -> Option<Fault> {
         Cause::Gone => return None,
         Cause::Silent => (Condition::ResourceLimitExceeded, "open did not come in time"),
         Cause::TakenOver => (Condition::ConnectionForced, "another connection took its place"),
-        Cause::Overflow => {
+        Cause::Overflow | Cause::OutOfMemory => {
             (Condition::ResourceLimitExceeded, "a receiver is too far behind its messages")
         }
         Cause::Kicked => (Condition::ConnectionForced, cause.describe()),

@@ -26,6 +26,12 @@ const MOST_UNFINISHED: usize = 4;
 #[derive(Clone, Debug, Default)]
 pub struct Unfinished(Rc<Cell<usize>>);
 
+impl Unfinished {
+    pub fn bytes(&self) -> usize {
+        self.0.get()
+    }
+}
+
 /// The start of a message, which counts as [`Unfinished`] for as long as it lives.
 #[derive(Debug)]
 struct Partial {

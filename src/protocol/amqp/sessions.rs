@@ -29,6 +29,10 @@ impl Sessions {
         self.all.get_mut(&channel)?.as_deref_mut()
     }
 
+    pub fn consumers(&self) -> impl Iterator<Item = &Consumer> {
+        self.all.values().flatten().flat_map(|session| session.consumers())
+    }
+
     /// The session of a link that is attached.
     pub fn of(&mut self, place: Place) -> &mut Session {
         self.get_mut(place.session).expect("a link does not outlive its session")

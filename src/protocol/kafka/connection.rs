@@ -224,6 +224,18 @@ impl Protocol for Connection {
         0
     }
 
+    fn queued(&self) -> usize {
+        self.output.waiting()
+    }
+
+    /// Fetched records are sent by reference, and are seldom another connection's too.
+    fn memory(&self, unsent: usize) -> usize {
+        self.pending_bytes
+            + self.held.as_ref().map_or(0, |(_, body)| body.len())
+            + self.queued()
+            + unsent
+    }
+
     fn flush(&mut self, cx: &mut Context<'_>) -> Result<(), Hangup> {
         if let Some(call) = self.alone
             && self.deadline.is_some_and(|deadline| deadline <= cx.now.instant)

@@ -24,8 +24,6 @@ use crate::engine::{Isolation, PartitionRequest, Records, Reply, Request};
 use crate::protocol::Hangup;
 use crate::time::Instant;
 
-/// The most records in one response, whatever the request allows. Its first batch may pass it.
-const MAX_BYTES: usize = 50 << 20;
 /// The most partitions read at once. A read returns a whole batch however little it asks for, so
 /// this bounds what a wave can pull beyond its room.
 const WAVE: usize = 16;
@@ -88,7 +86,7 @@ pub fn start(body: Bytes, exchange: &mut Exchange<'_, '_>) -> Started {
     }
     let wait = Duration::from_millis(size(request.max_wait_ms) as u64);
     fetch.deadline = (!wait.is_zero()).then(|| exchange.cx.now.instant + wait);
-    fetch.max_bytes = size(request.max_bytes).min(MAX_BYTES);
+    fetch.max_bytes = size(request.max_bytes).min(exchange.cx.environment.limits.fetch);
     fetch.wanted = size(request.min_bytes).min(fetch.max_bytes.max(1));
     fetch.isolation = cluster::isolation(request.isolation_level);
     for topic in request.topics {

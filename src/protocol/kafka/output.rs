@@ -39,6 +39,10 @@ impl Output {
         }
     }
 
+    pub fn waiting(&self) -> usize {
+        self.waiting.iter().map(Bytes::len).sum()
+    }
+
     /// Whether a response may be begun.
     pub fn is_clear(&self) -> bool {
         self.waiting.is_empty()

@@ -435,6 +435,14 @@ impl Protocol for Connection {
         self.session.as_ref().map_or(0, |session| session.outbound.kept_bytes())
     }
 
+    fn queued(&self) -> usize {
+        self.kept(Channel(0))
+    }
+
+    fn memory(&self, _: usize) -> usize {
+        self.session.as_ref().map_or(0, |session| session.outbound.memory())
+    }
+
     fn flush(&mut self, cx: &mut Context<'_>) -> Result<(), Hangup> {
         let Some(session) = &mut self.session else { return Ok(()) };
         if !cx.slowed {
@@ -481,7 +489,7 @@ impl Protocol for Connection {
         let reason = match cause {
             Cause::Gone | Cause::Silent => None,
             Cause::TakenOver => Some(ReasonCode::SessionTakenOver),
-            Cause::Overflow => Some(ReasonCode::QuotaExceeded),
+            Cause::Overflow | Cause::OutOfMemory => Some(ReasonCode::QuotaExceeded),
             Cause::Kicked => Some(ReasonCode::AdministrativeAction),
             Cause::Shutdown => Some(ReasonCode::ServerShuttingDown),
             Cause::Revoked | Cause::Forbidden => Some(ReasonCode::NotAuthorized),

@@ -10,7 +10,7 @@ use super::mapping;
 use super::receipts::{Fate, Receipt, Receipts};
 use super::stored::reason;
 use super::window::{Awaiting, Window};
-use crate::buffer::{Slice, Writer};
+use crate::buffer::{SHARE_FROM, Slice, Writer};
 use crate::codec::mqtt::{
     Ack, AckKind, Connect, EncodedHead, MAX_REMAINING_LEN, PacketId, Property, PublishHead, Version,
 };
@@ -34,6 +34,10 @@ struct Kept {
 impl Kept {
     fn len(&self) -> usize {
         size_of::<Self>() + self.head.len() + self.payload.len()
+    }
+
+    fn shared_len(&self) -> usize {
+        if self.payload.len() >= SHARE_FROM { self.payload.len() } else { 0 }
     }
 }
 
@@ -72,6 +76,7 @@ pub(super) struct Outbound {
     kept: VecDeque<Kept>,
     /// Of those that are held, too.
     kept_bytes: usize,
+    shared_bytes: usize,
     is_holding: bool,
     /// For what differs from one subscriber to the next: identifiers, and a head that gets an alias.
     scratch: Vec<u8>,
@@ -88,6 +93,7 @@ impl Outbound {
             largest_packet: largest_packet.min(MAX_REMAINING_LEN as u32),
             kept: VecDeque::new(),
             kept_bytes: 0,
+            shared_bytes: 0,
             is_holding: false,
             scratch: Vec::new(),
             aliases: properties.topic_alias_maximum().and_then(Aliases::new),
@@ -97,6 +103,14 @@ impl Outbound {
 
     pub fn kept_bytes(&self) -> usize {
         self.kept_bytes
+    }
+
+    pub fn memory(&self) -> usize {
+        // Each has two small allocations of its own.
+        const OVERHEAD: usize = 32;
+        self.kept_bytes - self.shared_bytes
+            + self.kept.len() * OVERHEAD
+            + (self.kept.capacity() - self.kept.len()) * size_of::<Kept>()
     }
 
     /// Whether a delivery at `qos` would be written now, and not kept.
@@ -304,11 +318,17 @@ impl Outbound {
 
     fn keep(&mut self, kept: Kept) {
         self.kept_bytes += kept.len();
+        self.shared_bytes += kept.shared_len();
         if self.is_holding {
             self.rare.get_or_insert_default().held.push(kept);
         } else {
             self.kept.push_back(kept);
         }
+    }
+
+    fn uncount(&mut self, kept: &Kept) {
+        self.kept_bytes -= kept.len();
+        self.shared_bytes -= kept.shared_len();
     }
 
     pub fn send_kept(&mut self, now: Now, out: &mut Writer<'_>) {
@@ -323,7 +343,7 @@ impl Outbound {
     }
 
     fn write_kept(&mut self, mut kept: Kept, now: Now, out: &mut Writer<'_>) {
-        self.kept_bytes -= kept.len();
+        self.uncount(&kept);
         let receipt = kept.receipt.map(|receipt| *receipt);
         if has_expired(kept.expires_at, receipt, now) {
             return self.give_back(receipt, Fate::Dropped);
@@ -364,7 +384,7 @@ impl Outbound {
         });
         let index = self.kept.iter().take(REPEATS_WITHIN).position(is_answered);
         let kept = held.or_else(|| self.kept.remove(index?));
-        self.kept_bytes -= kept.map_or(0, |kept| kept.len());
+        kept.iter().for_each(|kept| self.uncount(kept));
     }
 
     /// Takes the last acknowledgement of a packet.

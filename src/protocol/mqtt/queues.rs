@@ -81,7 +81,9 @@ impl Session {
             let token = token.filter(|_| self.is_stored);
             return Ok(token.inspect(|token| keep(filter, grant, *token, cx)).map(Wait::Request));
         }
-        let has_room = queues.by_channel.len() < cx.environment.limits.subscriptions;
+        // One that the session has stored was counted when it was made, and the limit may be lower now.
+        let has_room =
+            token.is_none() || queues.by_channel.len() < cx.environment.limits.subscriptions;
         queues.last_channel =
             queues.last_channel.checked_add(1).filter(|_| has_room).ok_or_else(|| {
                 Violation::new(

@@ -43,7 +43,7 @@ fn with_context(test: impl FnOnce(&mut Readers<()>, &mut Context<'_>)) {
         local: (Ipv4Addr::LOCALHOST, 1).into(),
         advertised: None,
         certified: None,
-        is_in_process: false,
+        in_process: None,
         pass: &mut Pass::open(),
         peer: (Ipv4Addr::LOCALHOST, 2).into(),
         out: outbox.writer(&mut pool),

@@ -50,7 +50,7 @@ impl<'a> End<'a> {
             (None, Cause::Silent) => ("error", cause.describe()),
             (None, Cause::Gone) => ("closed", cause.describe()),
             (None, Cause::TakenOver) => ("taken_over", cause.describe()),
-            (None, Cause::Overflow) => ("too_slow", cause.describe()),
+            (None, Cause::Overflow | Cause::OutOfMemory) => ("too_slow", cause.describe()),
             (None, Cause::Kicked) => ("kicked", cause.describe()),
             (None, Cause::Shutdown) => ("shutdown", cause.describe()),
             (None, Cause::Revoked | Cause::Expired | Cause::Forbidden) => {
@@ -118,7 +118,7 @@ impl Server {
         let user = connection.user();
         let is_fault = cause != Cause::Gone || matches!(hangup, Some(Hangup::Fault(_)));
         // A load balancer's probe opens a socket and says nothing.
-        let is_client = connection.is_announced && !connection.socket.is_in_process;
+        let is_client = connection.is_announced && connection.socket.in_process.is_none();
         if cause == Cause::Shutdown || !(is_fault || is_client) {
             tracing::debug!(protocol, %peer, client, user, reason, detail, "a connection is closed");
         } else if connection.is_announced {

@@ -47,7 +47,7 @@ impl Transport {
     }
 
     /// For a socket that has just been accepted.
-    pub(super) fn layer(&self) -> Option<Box<dyn Layer>> {
+    pub fn layer(&self) -> Option<Box<dyn Layer>> {
         let upper = self.websocket.clone().map(|origins| Box::new(WebSocket::new(origins)) as _);
         match &self.tls {
             Some(config) => Some(Box::new(Tls::new(config, upper))),

@@ -141,7 +141,9 @@ impl Layer for WebSocket {
             State::Open(_) => State::Closing(Some(match cause {
                 Cause::Gone | Cause::TakenOver | Cause::Kicked => Status::NORMAL,
                 Cause::Silent | Cause::Overflow => Status::POLICY_VIOLATION,
-                Cause::Revoked | Cause::Expired | Cause::Forbidden => Status::POLICY_VIOLATION,
+                Cause::OutOfMemory | Cause::Revoked | Cause::Expired | Cause::Forbidden => {
+                    Status::POLICY_VIOLATION
+                }
                 Cause::Shutdown => Status::GOING_AWAY,
             })),
             State::Ended(status) | State::Closing(status) => State::Closing(status),

@@ -25,6 +25,7 @@ class MqttClient:
         version: MQTTProtocolVersion = V5,
         transport: Literal["tcp", "websockets"] = "tcp",
         name: str = "",
+        login: tuple[str, str] | None = None,
     ) -> None:
         self._version = version
         self._replies: Queue[ReasonCode] = Queue()
@@ -42,6 +43,8 @@ class MqttClient:
         client.on_subscribe = lambda _client, _data, _id, codes, _props: self._replies.put(codes[0])
         client.on_unsubscribe = client.on_subscribe
         client.on_message = lambda _client, _data, message: self._messages.put(message)
+        if login:
+            client.username_pw_set(*login)
         client.connect(address.host, address.port)
         client.loop_start()
         self._client = client

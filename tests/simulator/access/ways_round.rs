@@ -93,6 +93,19 @@ fn a_records_header_or_key() {
 }
 
 #[test]
+fn a_key_that_is_the_first_level() {
+    let world = &mut broker(&["allow publish topic #", "allow publish stream in"]);
+    stream(world, "in", "{key}/q");
+    queue(world, "q", &[]);
+    let mut witness = subscriber(world, "root", "#");
+    let mut produce = |key| world.kafka_as("ann").produce(("in", 0), record(Some(key), None));
+    assert_eq!(produce("$x"), Err(DENIED));
+    assert_eq!(produce("$queue"), Err(ResponseError::InvalidRecord));
+    assert_eq!(produce("x"), Ok(0));
+    assert_eq!(topics(&mut witness, world), ["x/q"]);
+}
+
+#[test]
 fn a_header_that_another_protocol_gives_a_stream() {
     let world = &mut broker(&[OWN_TOPICS, "allow publish stream s"]);
     stream(world, "s", "s,u/#");

@@ -1,12 +1,14 @@
 //! MQTT through the wire, on several cores.
 
 mod backlog;
+mod budget;
 mod conformance;
 mod connecting;
 mod delivering;
 mod failing_disk;
 mod negotiated;
 mod overload;
+mod rates;
 mod retained;
 mod streams;
 mod system;

@@ -186,3 +186,20 @@ fn fan_out_on_another_core_sends_before_it_has_copied_a_whole_burst() {
     assert!(delivered < 40_000, "{delivered} of 50,000 were queued before the first was sent");
     (1..500).for_each(|_| assert_eq!(subscribers[0].message(world).payload, PAYLOAD));
 }
+
+#[test]
+fn a_fan_out_too_wide_for_one_turn_reaches_everyone_in_order() {
+    let world = &mut World::started(world::settings(1));
+    let mut all: Vec<_> = (0..200).map(|n| Mqtt::on(world, 0, &format!("s{n}"))).collect();
+    all.iter_mut().for_each(|client| client.subscribe(world, "t", AtMostOnce));
+    let mut publisher = Mqtt::on(world, 0, "p");
+    (0..40).for_each(|n| publisher.publish(world, "t", &[n; 1000], AtMostOnce));
+    world.run_for(Duration::from_millis(100));
+    for client in &mut all {
+        (0..40).for_each(|n| {
+            assert!(
+                matches!(client.poll(world), Some(Packet::Publish(it)) if it.payload == [n; 1000])
+            )
+        });
+    }
+}

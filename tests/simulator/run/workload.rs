@@ -50,8 +50,7 @@ impl Run {
         loop {
             self.ensure_serving();
             let core = Core(self.world.random.usize(..self.world.settings.cores) as u8);
-            let answer =
-                self.world.send(core, |answer| Command::create_stream(new.clone(), answer));
+            let answer = self.world.send(core, |answer| world::creation(new.clone(), answer));
             if self.world.random.u8(..12) == 0 {
                 let time = Duration::from_micros(self.world.random.u64(..2000));
                 self.world.run_for(time);
@@ -59,7 +58,7 @@ impl Run {
                 continue;
             }
             self.world.run_until("a new stream", |_| match answer.try_recv() {
-                Ok(Ok(_) | Err(StreamError::Exists)) => true,
+                Ok(Ok(()) | Err(StreamError::Exists)) => true,
                 Ok(Err(error)) => panic!("a stream was refused: {error}"),
                 Err(_) => false,
             });

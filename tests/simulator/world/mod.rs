@@ -17,6 +17,7 @@ use tercet::SyncMode;
 use tercet::unstable::auth::{Check, Verified};
 use tercet::unstable::config::Limits;
 use tercet::unstable::engine::stream::{NewStream, StreamError};
+use tercet::unstable::engine::{Reply, Request};
 use tercet::unstable::log::{Sizes, StorageError};
 use tercet::unstable::mesh::{self, Core, Port};
 use tercet::unstable::shard::{
@@ -38,6 +39,7 @@ pub fn settings(cores: usize) -> Settings {
         sync_interval: Duration::from_millis(100),
         sys_interval: Duration::from_secs(10),
         access: Default::default(),
+        payloads: Default::default(),
         seed: 0,
     }
 }
@@ -327,12 +329,20 @@ impl World {
         configs: &[(&str, &str)],
     ) -> Result<(), StreamError> {
         let new = new_stream(name, partitions, configs);
-        self.ask(Core(0), |answer| Command::create_stream(new, answer)).map(drop)
+        self.ask(Core(0), |answer| creation(new, answer))
     }
 
     pub fn status(&mut self) -> Vec<CoreStatus> {
         Core::all(self.cpus.len()).map(|core| self.ask(core, Command::Status)).collect()
     }
+}
+
+pub fn creation(new: NewStream, answer: Answer<Result<(), StreamError>>) -> Command {
+    let answer = |reply| match reply {
+        Reply::Changed(result) => answer(result.map(drop)),
+        other => panic!("a creation is not answered with {other:?}"),
+    };
+    Command::Ask(Request::CreateStream(Box::new(new)), Box::new(answer))
 }
 
 pub fn new_stream(name: &str, partitions: u32, configs: &[(&str, &str)]) -> NewStream {

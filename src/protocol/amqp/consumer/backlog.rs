@@ -58,6 +58,10 @@ impl Backlog {
         self.copied.len() + self.shared_len + self.len() * size_of::<Entry>()
     }
 
+    pub fn memory(&self) -> usize {
+        self.copied.capacity() + self.entries.capacity() * size_of::<Entry>()
+    }
+
     pub fn push(&mut self, message: Encoded<'_>, handling: Handling) {
         let (small, shared) = if message.payload.len() < SHARE_FROM {
             (message.payload.bytes(), Bytes::new())

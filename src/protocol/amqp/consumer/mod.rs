@@ -146,6 +146,10 @@ impl Consumer {
         self.backlog.bytes()
     }
 
+    pub fn memory(&self) -> usize {
+        self.backlog.memory()
+    }
+
     pub fn is_draining(&self) -> bool {
         self.credit.is_draining
     }

@@ -98,6 +98,10 @@ impl Session {
         consumer_in(&mut self.links, handle)
     }
 
+    pub fn consumers(&self) -> impl Iterator<Item = &Consumer> {
+        self.links.keys().filter_map(|handle| self.consumer(*handle))
+    }
+
     /// Each link that consumes a queue, and that queue's name.
     pub fn queues(&self) -> impl Iterator<Item = (Place, &str)> {
         self.links

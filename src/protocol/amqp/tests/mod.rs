@@ -100,7 +100,7 @@ impl Peer {
             local: ([127, 0, 0, 1], 5672).into(),
             advertised: None,
             certified: None,
-            is_in_process: false,
+            in_process: None,
             pass: &mut Pass::open(),
             peer: ([127, 0, 0, 1], 50_000).into(),
             out: self.outbox.writer(&mut pool),
