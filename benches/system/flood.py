@@ -74,12 +74,12 @@ def measure(directory: Path, shape: Shape, seconds: float) -> str:
             os.sched_setscheduler(0, os.SCHED_IDLE, os.sched_param(0))
             sent = flood(address, shape, seconds)
         peak = peak_mib(broker.process.pid)
-        closed = len(set(re.findall(r"stuck-\d+", broker.log.read_text())))
+        named = len(set(re.findall(r"stuck-\d+", broker.log.read_text())))
     for connection in stuck:
         connection.close()
     return (
         f"| {shape.topics:,} | {shape.size:,} | {shape.qos} | {sent / seconds / 1e6:.0f} MB/s "
-        f"| {peak:.0f} MiB | {closed:,} | {times.p99:.1f} ms | {max(times.messages):.0f} ms |"
+        f"| {peak:.0f} MiB | {named:,} | {times.p99:.1f} ms | {max(times.messages):.0f} ms |"
     )
 
 
@@ -90,7 +90,7 @@ def main() -> None:
     arguments = parser.parse_args()
     allow_open_files()
     os.sched_setaffinity(0, {LOAD_CPU})
-    print("| Topics | Bytes | QoS | Published | Peak resident | Closed | Other's p99 | Worst |")
+    print("| Topics | Bytes | QoS | Published | Peak resident | Named | Other's p99 | Worst |")
     print("|---" * 8 + "|")
     for row in arguments.shape or range(len(SHAPES)):
         # In a process of its own, whose priority ends with it.
