@@ -65,4 +65,4 @@ def test_a_foreign_origin_needs_the_flag_that_the_log_names(binary, tmp_path, ca
             assert handshake_status(broker, origin) == 101
         assert handshake_status(broker, "https://c.example") == 403
         broker.stop()
-    assert r'\"https://c.example\" is not allowed; --mqtt-ws-origins' in capfd.readouterr().err
+    assert r"\"https://c.example\" is not allowed; --mqtt-ws-origins" in capfd.readouterr().err
