@@ -2,6 +2,8 @@
 const readline = require("node:readline");
 const mqtt = require("mqtt");
 
+const PACKET_ID_NOT_FOUND = 0x92;
+
 const to = JSON.parse(process.argv[2]);
 const report = (event, fields) => console.log(JSON.stringify({ event, ...fields }));
 const withoutNulls = (fields) =>
@@ -48,7 +50,11 @@ const commands = {
       messageExpiryInterval: message.expiry,
       userProperties: pairs.length ? byName : null,
     });
-    await client.publishAsync(topic, payload, { qos, retain, properties });
+    await client.publishAsync(topic, payload, { qos, retain, properties }).catch((error) => {
+      // A PUBREL that is sent again, because its PUBCOMP was lost, finds the id released. MQTT 5
+      // (3.7.2.1) calls that no error during recovery, but this library reports it as one.
+      if (qos !== 2 || error.code !== PACKET_ID_NOT_FOUND) throw error;
+    });
   },
   async subscribe({ filter, qos, identifier }) {
     const properties = withoutNulls({ subscriptionIdentifier: identifier });
