@@ -8,20 +8,26 @@ use super::{Pool, SHARE_FROM, Slice};
 #[derive(Debug, Default)]
 pub struct Outbox {
     encoded: Vec<u8>,
+    spliced: Option<Box<Spliced>>,
+}
+
+#[derive(Debug, Default)]
+struct Spliced {
     /// Shared bytes, each with the position in `encoded` that it is sent at, in order.
-    spliced: Vec<(usize, Bytes)>,
-    spliced_len: usize,
+    parts: Vec<(usize, Bytes)>,
+    len: usize,
 }
 
 impl Outbox {
     #[inline]
     pub fn len(&self) -> usize {
-        self.encoded.len() + self.spliced_len
+        self.encoded.len() + self.spliced.as_ref().map_or(0, |spliced| spliced.len)
     }
 
     /// The memory that it holds, but for what it shares.
     pub fn capacity(&self) -> usize {
-        self.encoded.capacity() + self.spliced.capacity() * size_of::<(usize, Bytes)>()
+        let parts = self.spliced.as_ref().map_or(0, |spliced| spliced.parts.capacity());
+        self.encoded.capacity() + parts * size_of::<(usize, Bytes)>()
     }
 
     pub fn is_empty(&self) -> bool {
@@ -35,14 +41,15 @@ impl Outbox {
 
     /// The whole of it as one slice, if nothing is spliced in.
     pub fn contiguous(&self) -> Option<&[u8]> {
-        self.spliced.is_empty().then_some(&self.encoded)
+        self.spliced.is_none().then_some(&self.encoded)
     }
 
     /// Encoded and shared bytes by turns, in the order that they are sent. Some may be empty.
     pub fn pieces(&self) -> impl Iterator<Item = Slice<'_>> {
         let mut from = 0;
-        let last = self.spliced.last().map_or(0, |(at, _)| *at);
-        self.spliced
+        let parts = self.spliced.as_ref().map_or(&[][..], |spliced| &spliced.parts);
+        let last = parts.last().map_or(0, |(at, _)| *at);
+        parts
             .iter()
             .flat_map(move |(at, shared)| {
                 [self.encoded[std::mem::replace(&mut from, *at)..*at].into(), shared.into()]
@@ -91,8 +98,9 @@ impl Writer<'_> {
     #[inline]
     pub fn payload(&mut self, payload: Slice<'_>) {
         if payload.len() >= SHARE_FROM && payload.is_shared() {
-            self.outbox.spliced_len += payload.len();
-            self.outbox.spliced.push((self.outbox.encoded.len(), payload.to_shared()));
+            let spliced = self.outbox.spliced.get_or_insert_default();
+            spliced.len += payload.len();
+            spliced.parts.push((self.outbox.encoded.len(), payload.to_shared()));
         } else {
             self.bytes().extend_from_slice(&payload);
         }

@@ -39,7 +39,7 @@ pub(super) fn dial((broker, identity): &(Control, Identity)) -> io::Result<TcpSt
     let nowhere = SocketAddr::from((Ipv4Addr::LOCALHOST, 0));
     let mut socket =
         Socket::new(Box::new(theirs), Origin::Mqtt, &Transport::default(), [nowhere; 2]);
-    socket.in_process = Some(identity.clone().into());
+    socket.particulars_mut().in_process = Some(identity.clone());
     broker.send(Core(0), Command::Adopt(Box::new(socket)));
     ours.set_nonblocking(true)?;
     Ok(OwnedFd::from(ours).into())

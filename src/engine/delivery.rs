@@ -10,7 +10,7 @@ use super::queue::Intake;
 use super::routing::{Recipient, Subscriber};
 use super::{Consumers, Custody, Engine, Grant};
 use crate::mesh::Core;
-use crate::message::{Delivery, Message};
+use crate::message::{Delivery, Message, Origin, Qos};
 
 /// What one delivery counts for in a turn's budget, beside the bytes that it copies.
 pub(super) const DELIVERY_COST: usize = 128;
@@ -30,7 +30,10 @@ impl Engine {
         let mut intake = Intake::new(from, numbered, passage.is_live);
         for matched in subscriptions.chunk_by(|(a, _), (b, _)| a == b) {
             let recipient = matched[0].0;
-            let applies = |grant: &Grant| !grant.no_local || !self.is_own(message, from, recipient);
+            let applies = |grant: &Grant| {
+                !grant.no_local
+                    || !self.is_own((message.origin, message.publisher), from, recipient)
+            };
             let several: SmallVec<[Grant; 4]>;
             let grants = match matched {
                 [(_, only)] if applies(only) => std::slice::from_ref(only),
@@ -73,12 +76,17 @@ impl Engine {
         }
     }
 
-    fn is_own(&self, message: &Message<'_>, from: (Core, Publisher), recipient: Recipient) -> bool {
+    pub(super) fn is_own(
+        &self,
+        publisher: (Origin, &str),
+        from: (Core, Publisher),
+        recipient: Recipient,
+    ) -> bool {
         match recipient {
             Recipient::Channel(Subscriber { connection, .. }) => {
                 from == (self.placement.here(), Publisher::Connection(connection))
             }
-            Recipient::Queue(id) => self.is_by_session(message, id),
+            Recipient::Queue(id) => self.is_by_session(publisher, id),
         }
     }
 
@@ -92,20 +100,28 @@ impl Engine {
         from: (Core, Publisher),
         consumers: &mut impl Consumers,
     ) -> bool {
-        if self.catalog.policy.has_rules()
-            && !consumers.may_receive(subscriber, delivery.message.topic)
-        {
+        let message = delivery.message;
+        let qos = || grants.iter().map(|it| it.qos).max().unwrap_or_default().min(message.qos);
+        self.admits_live(subscriber, (message.topic, 1), qos, from, consumers)
+            && self.count_delivery(consumers.deliver(subscriber, grants, delivery))
+    }
+
+    /// Whether the subscriber may have `count` messages on `topic`, and is not too far behind.
+    #[inline]
+    pub(super) fn admits_live(
+        &mut self,
+        subscriber: Subscriber,
+        (topic, count): (&str, usize),
+        qos: impl FnOnce() -> Qos,
+        from: (Core, Publisher),
+        consumers: &impl Consumers,
+    ) -> bool {
+        if self.catalog.policy.has_rules() && !consumers.may_receive(subscriber, topic) {
             return false;
         }
         let queued = consumers.queued(subscriber);
-        if queued >= self.limits.subscriber_queue {
-            let granted = grants.iter().map(|grant| grant.qos).max().unwrap_or_default();
-            if !self.admits_behind(subscriber, queued, granted.min(delivery.message.qos), from) {
-                return false;
-            }
-        }
-        let is_taken = consumers.deliver(subscriber, grants, delivery);
-        self.count_delivery(is_taken)
+        queued < self.limits.subscriber_queue
+            || self.admits_behind(subscriber, queued, (qos(), count), from)
     }
 
     pub(super) fn deliver_held(

@@ -24,6 +24,7 @@ mod relay;
 mod request;
 mod retained;
 pub mod routing;
+mod runs;
 mod session;
 pub mod spool;
 mod startup;
@@ -37,6 +38,7 @@ use std::sync::Arc;
 pub use counters::{Counters, Loss, Reasons};
 pub use note::Note;
 pub use request::*;
+
 use slab::Slab;
 
 use self::pressure::Bottleneck;
@@ -48,7 +50,7 @@ use crate::buffer::Meter;
 use crate::config::{Limits, SyncMode};
 use crate::log::{StorageError, Store};
 use crate::mesh::{Core, CoreSet, Placement, Slot};
-use crate::message::{Delivery, Describe, Expiry, MessageId};
+use crate::message::{Delivery, Describe, Expiry, Manner, MessageId, Run};
 use crate::time::{Instant, Now};
 
 /// The connections of one core, as fan-out sees them.
@@ -67,7 +69,13 @@ pub trait Consumers {
         delivery: &mut Delivery<'_>,
     ) -> bool;
 
-    /// The same for a message that a queue keeps until the subscriber has finished with it.
+    /// How the subscriber would take a run.
+    fn manner(&self, subscriber: Subscriber, grant: Grant, run: &Run<'_>) -> Manner;
+
+    /// Gives it the whole run, unless its manner is to take the messages singly.
+    fn deliver_run(&mut self, subscriber: Subscriber, grant: Grant, run: &Run<'_>) -> Manner;
+
+    /// As `deliver`, for a message that a queue keeps until the subscriber has finished with it.
     fn deliver_held(
         &mut self,
         subscriber: Subscriber,
@@ -85,9 +93,11 @@ pub enum Event {
         token: Token,
         reply: Reply,
     },
+    /// For `count` publishes, whose tokens count from this one.
     Published {
         connection: ConnectionId,
         token: Token,
+        count: u32,
         outcome: Outcome,
     },
     /// One more, or one fewer, of the things that the connection publishes to is behind.
@@ -464,6 +474,12 @@ impl Engine {
         true
     }
 
+    /// Cheaper than `has_events`, and enough after a call that could make nothing else due.
+    #[inline]
+    pub fn has_raised_events(&self) -> bool {
+        !self.events.is_empty()
+    }
+
     #[inline]
     pub fn has_events(&self) -> bool {
         !self.events.is_empty()
@@ -525,6 +541,18 @@ impl Engine {
             self.tell_others(|| Note::SettleRetained(settlement));
         }
         self.post.seal_all();
+    }
+
+    /// All that a turn's end has to do if the engine has been given nothing but plain runs.
+    #[inline]
+    pub fn seal_parcels(&mut self) {
+        self.post.seal_all();
+    }
+
+    /// Whether something waits for a subscriber to catch up, which no call tells the engine of.
+    #[inline]
+    pub fn watches_consumers(&self) -> bool {
+        self.pressure.is_stalling() || self.catch_ups.are_ready()
     }
 
     pub fn poll_note(&mut self) -> Option<(Core, Note)> {

@@ -7,7 +7,7 @@ use super::publish::Passage;
 use super::queue::QueueId;
 use super::stream::Incoming;
 use crate::buffer::{SHARE_FROM, Slice};
-use crate::message::Message;
+use crate::message::{Message, Part, Run};
 
 /// A parcel that has grown past this is not kept for reuse.
 const LARGEST_KEPT: usize = 4 << 20;
@@ -27,6 +27,13 @@ enum Item {
         head: Incoming<'static>,
         body: usize,
     },
+    Run {
+        head: Run<'static>,
+        topic: usize,
+        publisher: usize,
+        parts: usize,
+        wire: Result<usize, Bytes>,
+    },
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -43,6 +50,8 @@ pub(super) enum Content<'a> {
     Message(Message<'a>, Purpose),
     /// For one of its partitions.
     Record(Incoming<'a>),
+    /// For the core's subscribers. Nothing was to keep it when it left.
+    Run(Run<'a>),
 }
 
 #[derive(Debug, Default)]
@@ -50,15 +59,18 @@ pub struct Parcel {
     items: Vec<(Publisher, Item)>,
     text: String,
     bytes: Vec<u8>,
+    parts: Vec<Part>,
     /// How many of the items the receiver has dealt with.
     handled: usize,
+    /// How many messages of the next item it has dealt with, if that is a run.
+    pub(super) begun: usize,
     /// The memory that its contents hold. It stays when the parcel is emptied.
     pub(super) credit: usize,
 }
 
 impl Parcel {
     pub(super) fn push(&mut self, from: Publisher, content: &Content<'_>) -> usize {
-        let before = self.text.len() + self.bytes.len();
+        let before = self.packed_len();
         let mut shared = 0;
         let item = match *content {
             Content::Message(
@@ -100,16 +112,52 @@ impl Parcel {
                 let head = Incoming { partition, timestamp, body: &[], ticket, source };
                 Item::Record { head, body: body.len() }
             }
+            Content::Run(run @ Run { qos, id, received, origin, layout, has_native, .. }) => {
+                self.text.push_str(run.topic);
+                self.text.push_str(run.publisher);
+                self.parts.extend_from_slice(run.parts);
+                let bytes = run.bytes();
+                let wire = if bytes.is_shared() {
+                    shared = bytes.len();
+                    Err(bytes.to_shared())
+                } else {
+                    self.bytes.extend_from_slice(&bytes);
+                    Ok(bytes.len())
+                };
+                let (topic, publisher, parts) = Default::default();
+                Item::Run {
+                    head: Run {
+                        topic,
+                        qos,
+                        id,
+                        received,
+                        publisher,
+                        origin,
+                        layout,
+                        has_native,
+                        wire: Slice::default(),
+                        parts,
+                    },
+                    topic: run.topic.len(),
+                    publisher: run.publisher.len(),
+                    parts: run.count(),
+                    wire,
+                }
+            }
         };
         self.items.push((from, item));
-        let cost =
-            size_of::<(Publisher, Item)>() + shared + self.text.len() + self.bytes.len() - before;
+        let cost = size_of::<(Publisher, Item)>() + shared + self.packed_len() - before;
         self.credit += cost;
         cost
     }
 
+    fn packed_len(&self) -> usize {
+        self.text.len() + self.bytes.len() + size_of_val(&self.parts[..])
+    }
+
     pub(super) fn contents(&self) -> impl Iterator<Item = (Publisher, Content<'_>)> {
-        let (mut text, mut bytes) = (&self.text[..], &self.bytes[..]);
+        let (mut text, mut bytes, mut all_parts) =
+            (&self.text[..], &self.bytes[..], &self.parts[..]);
         self.items
             .iter()
             .map(move |(from, item)| {
@@ -137,6 +185,13 @@ impl Parcel {
                     Item::Record { head, body } => {
                         Content::Record(Incoming { body: take(*body), ..*head })
                     }
+                    Item::Run { head, topic, publisher, parts, wire } => Content::Run(Run {
+                        topic: take_text(*topic),
+                        publisher: take_text(*publisher),
+                        wire: wire.as_ref().map_or_else(Slice::from, |len| take(*len).into()),
+                        parts: all_parts.split_off(..*parts).expect("the parts were packed"),
+                        ..*head
+                    }),
                 };
                 (*from, content)
             })
@@ -154,6 +209,7 @@ impl Parcel {
         self.items.clear();
         self.text.clear();
         self.bytes.clear();
+        self.parts.clear();
         if self.capacity() > LARGEST_KEPT {
             *self = Self { credit: self.credit, ..Self::default() };
         }
@@ -163,5 +219,6 @@ impl Parcel {
         self.items.capacity() * size_of::<(Publisher, Item)>()
             + self.text.capacity()
             + self.bytes.capacity()
+            + self.parts.capacity() * size_of::<Part>()
     }
 }

@@ -46,6 +46,10 @@ pub(super) struct Pressure {
 }
 
 impl Pressure {
+    pub fn is_stalling(&self) -> bool {
+        !self.stalling.is_empty()
+    }
+
     pub fn deadline(&self) -> Option<Instant> {
         self.stalling.values().min().copied()
     }
@@ -77,13 +81,13 @@ impl Engine {
         }
     }
 
-    /// Whether a subscriber that is behind by `queued` bytes gets a delivery at `qos`.
+    /// Whether a subscriber that is behind by `queued` bytes gets `count` deliveries at `qos`.
     #[cold]
     pub(super) fn admits_behind(
         &mut self,
         subscriber: Subscriber,
         queued: usize,
-        qos: Qos,
+        (qos, count): (Qos, usize),
         from: (Core, Publisher),
     ) -> bool {
         let is_full = queued >= self.limits.backlog;
@@ -94,7 +98,7 @@ impl Engine {
         let is_admitted = !is_full
             && (self.stall(Recipient::Channel(subscriber), from) && !self.limits.is_memory_short
                 || qos > Qos::AtMostOnce);
-        self.counters.lose(super::Loss::TooSlow, u64::from(!is_admitted));
+        self.counters.lose(super::Loss::TooSlow, if is_admitted { 0 } else { count as u64 });
         is_admitted
     }
 

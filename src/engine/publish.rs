@@ -8,11 +8,11 @@ use super::forwarding::{Forwarder, Numbered, Use};
 use super::parcel::{Content, Parcel, Purpose};
 use super::pressure::{Bottleneck, Publisher};
 use super::relay::{Address, Sender};
-use super::routing::{Collector, Matches};
+use super::routing::{Collector, Matches, Recipient};
 use super::stream::record;
 use super::stream::{Incoming, PartitionId, Stream, StreamId};
 use super::ticket::{Holder, TicketId};
-use super::{ConnectionId, Consumers, Engine, Outcome, Publish, Refusal, Target, Will};
+use super::{ConnectionId, Consumers, Engine, Grant, Outcome, Publish, Refusal, Target, Will};
 use crate::log::LogId;
 use crate::mesh::{Core, Slot};
 use crate::message::{Delivery, Encodings, Message, Origin, Qos};
@@ -26,6 +26,8 @@ const LARGEST_KEPT: usize = 1 << 20;
 pub(super) struct Workspace {
     pub matches: Matches,
     pub encodings: Encodings,
+    /// The subscriptions that take a run's messages one by one.
+    pub singly: Vec<(Recipient, Grant)>,
     records: Records,
 }
 
@@ -39,7 +41,7 @@ struct Records {
 /// A message, and where it goes.
 pub(super) struct Admitted<'w, 'm> {
     pub delivery: Delivery<'m>,
-    pub matches: &'w mut Matches,
+    pub matches: &'w Matches,
     records: &'w Records,
     /// The stream that it was sent straight to, and the core that retains it.
     stream: Option<StreamId>,
@@ -64,6 +66,7 @@ impl Passage {
 }
 
 impl Engine {
+    #[inline]
     pub(super) fn with_workspace<R>(
         &mut self,
         work: impl FnOnce(&mut Self, &mut Workspace) -> R,
@@ -114,8 +117,9 @@ impl Engine {
                 );
                 return Some(outcome);
             }
-            let ticket =
-                publish.ack.map(|token| engine.issue_ticket(Holder::Connection(connection, token)));
+            let ticket = publish
+                .ack
+                .map(|token| engine.issue_ticket(Holder::Connection(connection, token, 1)));
             engine.dispatch(&mut admitted, from, Passage { ticket, ..Passage::PLAIN }, consumers);
             ticket.into_iter().for_each(|ticket| engine.settle_ticket(ticket, true));
             None
@@ -200,21 +204,32 @@ impl Engine {
         message: &'m Message<'m>,
         addressed: Option<&Stream>,
         produced_to: Option<StreamId>,
-        Workspace { matches, encodings, records }: &'w mut Workspace,
+        workspace: &'w mut Workspace,
     ) -> (Admitted<'w, 'm>, Option<Refusal>)
     where
         'w: 'm,
     {
+        let matches = &mut workspace.matches;
         self.routes.find(message.topic, matches);
         addressed.into_iter().for_each(|stream| address(stream, matches));
         if let Some(source) = produced_to {
             matches.collectors.retain(|collector| collector.stream != source);
         }
+        self.admit_routed(message, addressed, workspace)
+    }
+
+    /// The same, once the workspace has the destinations.
+    #[inline]
+    pub(super) fn admit_routed<'w: 'm, 'm>(
+        &self,
+        message: &'m Message<'m>,
+        addressed: Option<&Stream>,
+        Workspace { matches, encodings, records, .. }: &'w mut Workspace,
+    ) -> (Admitted<'w, 'm>, Option<Refusal>) {
         let is_retained =
             message.retain && addressed.is_none_or(|stream| !stream.topics.filters.is_empty());
         let keeper = is_retained.then(|| self.placement.owner(Slot::of_name(message.topic)));
-        let is_queued = message.qos > Qos::AtMostOnce
-            && (matches.is_kept_here || matches.is_refused || !matches.keeping_cores.is_empty());
+        let is_queued = matches.is_queued(message.qos);
         let is_durable = is_retained || is_queued || !matches.collectors.is_empty();
 
         let delivery = Delivery::new(message, self.describe, encodings);
@@ -266,7 +281,7 @@ impl Engine {
         });
     }
 
-    fn dispatch(
+    pub(super) fn dispatch(
         &mut self,
         admitted: &mut Admitted<'_, '_>,
         from: Publisher,
@@ -289,13 +304,34 @@ impl Engine {
         consumers: &mut impl Consumers,
     ) -> bool {
         let mut handled = 0;
-        self.with_workspace(|engine, Workspace { matches, encodings, .. }| {
+        let mut begun = parcel.begun;
+        self.with_workspace(|engine, workspace| {
             let mut contents = parcel.contents();
             while engine.work < budget
                 && let Some((from, content)) = contents.next()
             {
-                handled += 1;
                 match content {
+                    Content::Run(run) => {
+                        let count = run.count();
+                        engine.routes.find(run.topic, &mut workspace.matches);
+                        workspace.matches.cores = Default::default();
+                        while begun < count && engine.work < budget {
+                            let mut rest = run;
+                            rest.skip(begun);
+                            engine.spread_run(
+                                &mut rest,
+                                (sender, from),
+                                budget - engine.work,
+                                workspace,
+                                consumers,
+                            );
+                            begun += rest.count();
+                        }
+                        if begun < count {
+                            return;
+                        }
+                        begun = 0;
+                    }
                     Content::Record(incoming) => engine.collect(&incoming, (sender, from)),
                     Content::Message(message, Purpose::Retain(passage)) => {
                         engine.keep_retained(&message, (sender, from), passage);
@@ -304,20 +340,17 @@ impl Engine {
                         engine.take_addressed(id, &message, (sender, from), passage);
                     }
                     Content::Message(message, Purpose::Deliver(passage)) => {
+                        let Workspace { matches, encodings, .. } = workspace;
                         engine.routes.find(message.topic, matches);
                         let mut delivery = Delivery::new(&message, engine.describe, encodings);
-                        let recipients = &matches.subscriptions;
-                        engine.deliver(
-                            &mut delivery,
-                            recipients,
-                            (sender, from),
-                            passage,
-                            consumers,
-                        );
+                        let (recipients, from) = (&matches.subscriptions, (sender, from));
+                        engine.deliver(&mut delivery, recipients, from, passage, consumers);
                     }
                 }
+                handled += 1;
             }
         });
+        parcel.begun = begun;
         parcel.advance(handled)
     }
 
@@ -414,7 +447,7 @@ impl Engine {
     fn fan_out(
         &mut self,
         delivery: &mut Delivery<'_>,
-        matches: &mut Matches,
+        matches: &Matches,
         from: Publisher,
         passage: Passage,
         consumers: &mut impl Consumers,
@@ -426,7 +459,7 @@ impl Engine {
             let ticket = passage.ticket.filter(|_| is_keeper && may_be_kept);
             Passage { ticket: ticket.inspect(|ticket| engine.await_copy(*ticket)), ..passage }
         };
-        while let Some(core) = matches.cores.pop() {
+        for core in matches.cores.iter() {
             let passage = passage_to(self, matches.keeping_cores.contains(core));
             if passage.is_live || passage.ticket.is_some() {
                 self.work += DELIVERY_COST;

@@ -181,7 +181,7 @@ impl Engine {
             }
             self.settle_ticket(ticket, true);
             if let Some(Sender::Publisher(connection, Some((token, outcome)))) = sender {
-                self.events.push_back(Event::Published { connection, token, outcome });
+                self.events.push_back(Event::Published { connection, token, count: 1, outcome });
             }
         }
     }

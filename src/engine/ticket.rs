@@ -14,7 +14,8 @@ pub struct TicketId(usize);
 
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Holder {
-    Connection(ConnectionId, Token),
+    /// So many publishes, whose tokens count from this one.
+    Connection(ConnectionId, Token, u32),
     /// One step of a partition's router.
     Partition(PartitionId),
     Relay(Slot, Offset),
@@ -33,6 +34,10 @@ impl Engine {
     /// The ticket starts out waiting for its issuer, who settles it once all copies are sent.
     pub(super) fn issue_ticket(&mut self, holder: Holder) -> TicketId {
         TicketId(self.tickets.insert(Ticket { holder, awaited: 1, is_stored: true }))
+    }
+
+    pub(super) fn hand_over_ticket(&mut self, ticket: TicketId, holder: Holder) {
+        self.tickets[ticket.0].holder = holder;
     }
 
     pub(super) fn has_unconfirmed_forwards(&self) -> bool {
@@ -74,9 +79,9 @@ impl Engine {
         }
         let Ticket { holder, is_stored, .. } = self.tickets.remove(id.0);
         match holder {
-            Holder::Connection(connection, token) => {
+            Holder::Connection(connection, token, count) => {
                 let outcome = if is_stored { Outcome::Accepted } else { Outcome::Unknown };
-                self.events.push_back(Event::Published { connection, token, outcome });
+                self.events.push_back(Event::Published { connection, token, count, outcome });
             }
             Holder::Transaction(key) => self.finish_transaction(key),
             Holder::Relay(slot, number) => self.confirm_relayed((slot, number)),

@@ -23,7 +23,6 @@ mod state;
 mod store;
 mod table;
 
-pub use disk::Disk;
 pub use error::{Damage, StorageError};
 pub use file::{
     Directory, FileName, FileOp, FileOutput, FileResult, JournalFile, OpId, Priority, Submission,

@@ -134,6 +134,16 @@ impl CoreSet {
         self.0.iter().all(|word| *word == 0)
     }
 
+    #[inline]
+    pub fn len(&self) -> usize {
+        self.0.iter().map(|word| word.count_ones() as usize).sum()
+    }
+
+    #[inline]
+    pub fn iter(mut self) -> impl Iterator<Item = Core> {
+        std::iter::from_fn(move || self.pop())
+    }
+
     /// Removes and returns the lowest member.
     #[inline]
     pub fn pop(&mut self) -> Option<Core> {

@@ -25,6 +25,17 @@ impl<T> InOrder<T> {
         Token(self.first + self.items.len() as u64 - 1)
     }
 
+    /// The token of the item that is pushed next.
+    #[inline]
+    pub fn next_token(&self) -> Token {
+        Token(self.first + self.items.len() as u64)
+    }
+
+    #[inline]
+    pub fn extend(&mut self, items: impl Iterator<Item = T>) {
+        self.items.extend(items);
+    }
+
     #[inline]
     pub fn get_mut(&mut self, token: Token) -> Option<&mut T> {
         self.items.get_mut(usize::try_from(token.0.checked_sub(self.first)?).ok()?)

@@ -15,7 +15,7 @@ mod tally;
 use std::borrow::Cow;
 use std::cell::Cell;
 use std::net::SocketAddr;
-use std::rc::Rc;
+use std::sync::Arc;
 
 use bytes::Bytes;
 pub use in_order::InOrder;
@@ -28,7 +28,7 @@ use crate::config::{Advertised, Limits};
 use crate::engine::stream::{Catalog, record};
 use crate::engine::{Channel, Custody, Grant, Outcome, Publish, Reply, Request, Token};
 use crate::mesh::{Core, Placement};
-use crate::message::{Delivery, Fields, Message, Origin};
+use crate::message::{Delivery, Fields, Manner, Message, Origin, Part, Run};
 use crate::time::{Instant, Now, Timestamp};
 
 /// The fields of a message, whichever protocol it came by.
@@ -123,6 +123,7 @@ pub struct Scratch {
     pub native: Vec<u8>,
     /// A message that came in several frames. The shard lets go of it after the publish.
     pub joined: Bytes,
+    pub parts: Vec<Part>,
 }
 
 /// What the shard must do about a frame.
@@ -135,6 +136,16 @@ pub enum Step<'a> {
     /// The connection belongs on that core, which starts it afresh from this same frame. Only a
     /// first frame may say so, and only if nothing was written.
     MoveTo(Core),
+}
+
+/// What a connection finds at a glance at the start of its input.
+#[derive(Debug)]
+pub enum Skimmed<'a> {
+    Nothing,
+    /// So many bytes were acknowledgements, and it has dealt with them.
+    Acknowledgements(usize),
+    /// It has dealt with none of these yet. The tokens of their outcomes count from this one.
+    Run(Run<'a>, Token),
 }
 
 /// A connection ends itself. It has written whatever its protocol says at such an end.
@@ -204,12 +215,22 @@ pub trait Protocol {
         cx: &mut Context<'_>,
     ) -> Result<Step<'a>, Hangup>;
 
+    /// Looks for several frames that can be handled at once, which is much cheaper. It finds no
+    /// fault: what it passes over goes to `handle_frame`. `input` is within [`Run::LONGEST`].
+    fn skim<'a>(&mut self, _input: &'a [u8], _: &'a mut Scratch, _: &Environment) -> Skimmed<'a> {
+        Skimmed::Nothing
+    }
+
+    /// This much of an acknowledged run that it found is published. Without an outcome, each message
+    /// gets its own through `published`.
+    fn run_published(&mut self, _: &Run<'_>, _: Option<Outcome>, _: &Tally) {}
+
     /// While this is `false` the connection gets no frames. It is asked again after every call.
     fn wants_frames(&self) -> bool;
 
     /// Who the client says it is, possibly empty. `None` until it has said: till then it may move
     /// to another core, and is closed after [`Limits::greeting_time`].
-    fn client(&self) -> Option<&Rc<str>>;
+    fn client(&self) -> Option<&Arc<str>>;
 
     /// Whether it has been told that it is connected.
     fn is_welcome(&self) -> bool {
@@ -237,7 +258,17 @@ pub trait Protocol {
         out: &mut Writer<'_>,
     ) -> bool;
 
-    /// The same for a message that a queue keeps until it hears that the client has finished with it.
+    /// How it would take the run for one subscription.
+    fn manner(&self, _: Grant, _: &Run<'_>, _: Now) -> Manner {
+        Manner::Singly
+    }
+
+    /// Writes the whole run, or else nothing if that is its manner.
+    fn deliver_run(&mut self, _: Grant, _: &Run<'_>, _: Now, _: &mut Writer<'_>) -> Manner {
+        Manner::Singly
+    }
+
+    /// As `deliver`, for a message that a queue keeps until it hears that the client has finished with it.
     /// Only a protocol that joins queues, or stores sessions, is given any.
     fn deliver_held(
         &mut self,

@@ -18,7 +18,12 @@ pub struct Pass {
     standing: Standing,
     /// While a password is being checked. Dropping it withdraws the check.
     waiter: Option<Arc<()>>,
-    denial: Option<Box<Denial>>,
+    denials: Option<Box<Denials>>,
+}
+
+#[derive(Debug, Default)]
+struct Denials {
+    unlogged: Option<Denial>,
     quiet_until: Instant,
 }
 
@@ -32,7 +37,7 @@ enum Standing {
 impl Default for Pass {
     fn default() -> Self {
         let (permit, standing) = (Permit::nothing(), Standing::Outside);
-        Self { permit, standing, waiter: None, denial: None, quiet_until: Instant(0) }
+        Self { permit, standing, waiter: None, denials: None }
     }
 }
 
@@ -70,14 +75,15 @@ impl Pass {
     /// Has the shard log it, unless one was logged just now.
     #[cold]
     pub fn note(&mut self, denial: Denial, now: Instant) {
-        if self.quiet_until <= now {
-            (self.denial, self.quiet_until) = (Some(denial.into()), now + QUIET_TIME);
+        let denials = self.denials.get_or_insert_default();
+        if denials.quiet_until <= now {
+            **denials = Denials { unlogged: Some(denial), quiet_until: now + QUIET_TIME };
         }
     }
 
     #[inline]
-    pub fn take_denial(&mut self) -> Option<Box<Denial>> {
-        self.denial.take()
+    pub fn take_denial(&mut self) -> Option<Denial> {
+        self.denials.as_mut()?.unlogged.take()
     }
 }
 

@@ -21,9 +21,9 @@ impl Tally {
         self.omitted.update(|count| count + omitted as u64);
     }
 
-    /// Counts a message that was refused before it reached the engine.
-    pub fn refusal(&self, why: Refusal) {
-        self.refused.borrow_mut().add(why.name(), 1);
+    /// Counts messages that were refused before they reached the engine.
+    pub fn refusals(&self, why: Refusal, count: usize) {
+        self.refused.borrow_mut().add(why.name(), count as u64);
     }
 
     /// Counts MQTT packets other than PUBLISH.

@@ -12,6 +12,9 @@ use super::ring::Ring;
 
 pub(super) const GROUP: u16 = 0;
 const COUNT: u16 = 256;
+/// The kernel takes them in turn, so a shard that had all of them out would never find one in the
+/// cache. It starts with these, and doubles them whenever they run out.
+const FIRST_COUNT: u16 = 16;
 const SIZE: usize = 32 << 10;
 /// The largest page of any architecture: the kernel wants its ring to start on one.
 const PAGE: usize = 64 << 10;
@@ -21,6 +24,7 @@ const ENTRIES_LEN: usize = COUNT as usize * size_of::<BufRingEntry>();
 pub(super) struct ProvidedBuffers {
     memory: NonNull<u8>,
     tail: u16,
+    in_use: u16,
 }
 
 impl ProvidedBuffers {
@@ -37,9 +41,9 @@ impl ProvidedBuffers {
             let memory =
                 NonNull::new(alloc::alloc(Self::LAYOUT)).ok_or(io::ErrorKind::OutOfMemory)?;
             memory.write_bytes(0, ENTRIES_LEN);
-            Self { memory, tail: 0 }
+            Self { memory, tail: 0, in_use: FIRST_COUNT }
         };
-        (0..COUNT).for_each(|id| buffers.give_back(id));
+        (0..FIRST_COUNT).for_each(|id| buffers.give_back(id));
         // SAFETY: the entries are aligned, and the driver cancels all receives before it frees them.
         unsafe {
             ring.submitter().register_buf_ring_with_flags(
@@ -50,6 +54,12 @@ impl ProvidedBuffers {
             )?
         };
         Ok(buffers)
+    }
+
+    pub fn add_more(&mut self) {
+        let more = self.in_use..COUNT.min(2 * self.in_use);
+        self.in_use = more.end;
+        more.for_each(|id| self.give_back(id));
     }
 
     fn buffer(&self, id: u16) -> *mut u8 {

@@ -192,6 +192,9 @@ impl Sockets {
 
     pub fn received(&mut self, id: ConnectionId, completion: &cqueue::Entry, server: &mut Server) {
         let result = completion.result();
+        if result == -libc::ENOBUFS {
+            self.buffers.add_more();
+        }
         if !cqueue::more(completion.flags()) {
             let may_go_on =
                 result > 0 || matches!(-result, libc::ENOBUFS | libc::ECANCELED | libc::EINTR);

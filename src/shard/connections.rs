@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use slab::Slab;
 
 use super::Socket;
-use super::inbound::Inbound;
+use super::inbound::{Inbound, Wait};
 use super::rate::Pace;
 use super::sends::Standing;
 use crate::auth::{Action, Resource};
@@ -14,7 +14,7 @@ use crate::engine::routing::Subscriber;
 use crate::engine::stream::Catalog;
 use crate::engine::{ConnectionId, Consumers, Custody, Engine, Grant, Request, Token};
 use crate::mesh::Core;
-use crate::message::{Delivery, Origin};
+use crate::message::{Delivery, Manner, Origin, Run};
 use crate::protocol::{Context, Environment, Pass, Protocol, amqp, kafka, mqtt};
 use crate::time::{Instant, Now};
 
@@ -51,7 +51,7 @@ pub(super) struct Connection {
     pub life: Life,
     /// It waits for a send of the socket's layer to end. The socket is not read meanwhile.
     pub departure: Option<Box<Departure>>,
-    pub inbound: Inbound,
+    pub inbound: Option<Box<Inbound>>,
     pub receiving: Receiving,
     /// Nothing more will come.
     pub is_peer_done: bool,
@@ -60,8 +60,7 @@ pub(super) struct Connection {
     pub sending: Option<usize>,
     pub sending_capacity: usize,
     pub standing: Standing,
-    /// Bytes that the layer keeps for the sends after it.
-    pub held: usize,
+
     /// Nothing more can be sent.
     pub is_broken: bool,
     /// How many of the things that it publishes to are behind, and what it has sent since one was.
@@ -86,8 +85,25 @@ impl Connection {
         self.life == Life::Open
     }
 
+    /// Whether it has frames that it could not take yet.
+    #[inline]
+    pub fn is_waiting(&self) -> bool {
+        self.inbound.as_ref().is_some_and(|inbound| inbound.wait == Wait::Turn)
+    }
+
+    pub fn unhandled(&self) -> &[u8] {
+        self.inbound.as_ref().map_or(&[], |inbound| inbound.bytes())
+    }
+
+    #[inline]
     pub fn unsent(&self) -> usize {
-        self.outbox.len() + self.sending.unwrap_or(0) + self.held
+        self.outbox.len() + self.sending.unwrap_or(0) + self.held()
+    }
+
+    /// Bytes that the layer keeps for later sends.
+    #[inline]
+    pub fn held(&self) -> usize {
+        self.socket.layer.as_ref().map_or(0, |layer| layer.held())
     }
 
     /// Nothing more will come for the protocol, though the socket itself may still be open.
@@ -139,14 +155,14 @@ impl Connections {
             pass: Pass::default(),
             life: Life::Open,
             departure: None,
-            inbound: Inbound::default(),
+            inbound: None,
             receiving: Receiving::No,
             is_peer_done: false,
             outbox: Outbox::default(),
             sending: None,
             sending_capacity: 0,
             standing: Standing::New,
-            held: 0,
+
             is_broken: false,
             holds: 0,
             read_ahead: 0,
@@ -185,6 +201,19 @@ impl Connections {
         find(&mut self.table, id).map(|connection| (connection, &mut self.pool))
     }
 
+    #[inline]
+    pub fn with_environment(
+        &mut self,
+        id: ConnectionId,
+    ) -> Option<(&mut Connection, &Environment)> {
+        find(&mut self.table, id).map(|connection| (connection, &self.environment))
+    }
+
+    #[inline]
+    fn peek(&self, id: ConnectionId) -> Option<&Connection> {
+        self.table.get(id.index as usize).filter(|found| found.generation == id.generation)
+    }
+
     /// Gets the connection, and has it flushed at the end of the turn.
     #[inline]
     pub fn touch(&mut self, id: ConnectionId) -> Option<&mut Connection> {
@@ -205,18 +234,19 @@ impl Connections {
     ) -> Option<R> {
         let connection =
             find(&mut self.table, id).filter(|connection| connection.life == Life::Open)?;
+        let particulars = connection.socket.particulars();
         let mut cx = Context {
             now: self.now,
             environment: &self.environment,
             catalog,
             local: connection.socket.local,
-            advertised: connection.socket.advertised.as_deref(),
+            advertised: particulars.advertised.as_deref(),
             peer: connection.socket.peer,
             unsent: connection.unsent(),
             last_heard: connection.last_heard,
             slowed: connection.holds > 0,
-            certified: connection.socket.certified.as_deref(),
-            in_process: connection.socket.in_process.as_deref(),
+            certified: particulars.certified.as_deref(),
+            in_process: particulars.in_process.as_ref(),
             pass: &mut connection.pass,
             out: connection.outbox.writer(&mut self.pool),
             requests: &mut self.requests,
@@ -298,17 +328,14 @@ fn find(table: &mut Slab<Connection>, id: ConnectionId) -> Option<&mut Connectio
 impl Consumers for Connections {
     #[inline]
     fn may_receive(&self, Subscriber { connection: id, .. }: Subscriber, topic: &str) -> bool {
-        let connection =
-            self.table.get(id.index as usize).filter(|found| found.generation == id.generation);
-        connection
+        self.peek(id)
             .is_some_and(|it| it.pass.permit.allows(Action::Subscribe, Resource::Topic, topic))
     }
 
     #[inline]
     fn queued(&self, Subscriber { connection: id, channel }: Subscriber) -> usize {
-        let connection =
-            self.table.get(id.index as usize).filter(|found| found.generation == id.generation);
-        connection.map_or(0, |connection| connection.unsent() + connection.protocol.kept(channel))
+        self.peek(id)
+            .map_or(0, |connection| connection.unsent() + connection.protocol.kept(channel))
     }
 
     #[inline]
@@ -324,6 +351,20 @@ impl Consumers for Connections {
         }
         let mut out = connection.outbox.writer(&mut self.pool);
         connection.protocol.deliver(subscriber.channel, grants, delivery, self.now, &mut out)
+    }
+
+    fn manner(&self, subscriber: Subscriber, grant: Grant, run: &Run<'_>) -> Manner {
+        self.peek(subscriber.connection)
+            .map_or(Manner::Singly, |connection| connection.protocol.manner(grant, run, self.now))
+    }
+
+    #[inline]
+    fn deliver_run(&mut self, subscriber: Subscriber, grant: Grant, run: &Run<'_>) -> Manner {
+        let now = self.now;
+        self.touch(subscriber.connection);
+        self.with_pool(subscriber.connection).map_or(Manner::Singly, |(connection, pool)| {
+            connection.protocol.deliver_run(grant, run, now, &mut connection.outbox.writer(pool))
+        })
     }
 
     fn deliver_held(

@@ -8,10 +8,9 @@ use crate::buffer::{Pool, SHARE_FROM};
 const TRUST: usize = 8;
 
 /// Why the bytes are still here.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Wait {
     /// They are too few to tell the length of their frame.
-    #[default]
     Header,
     /// They begin a frame of this length.
     Body(usize),
@@ -19,7 +18,8 @@ pub(super) enum Wait {
     Turn,
 }
 
-#[derive(Debug, Default)]
+/// A connection has one only while there are such bytes.
+#[derive(Debug)]
 pub(super) struct Inbound {
     buffer: Vec<u8>,
     start: usize,
@@ -27,6 +27,15 @@ pub(super) struct Inbound {
 }
 
 impl Inbound {
+    #[inline]
+    pub fn of(bytes: &[u8], wait: Wait, pool: &mut Pool) -> Option<Box<Self>> {
+        (!bytes.is_empty()).then(|| {
+            let mut inbound = Box::new(Self { buffer: Vec::new(), start: 0, wait });
+            inbound.extend(bytes, pool);
+            inbound
+        })
+    }
+
     pub fn bytes(&self) -> &[u8] {
         &self.buffer[self.start..]
     }
@@ -39,16 +48,12 @@ impl Inbound {
         self.buffer.capacity()
     }
 
-    pub fn is_empty(&self) -> bool {
-        self.len() == 0
-    }
-
     /// How many more bytes to take before looking at a partial frame again.
     pub fn missing(&self) -> Option<usize> {
         match self.wait {
-            Wait::Header if !self.is_empty() => Some(1),
+            Wait::Header => Some(1),
             Wait::Body(len) => Some(len - self.len()),
-            _ => None,
+            Wait::Turn => None,
         }
     }
 
@@ -82,13 +87,21 @@ impl Inbound {
         let len = self.buffer.len();
         let is_exact =
             self.start == 0 && self.wait == Wait::Body(len) && self.buffer.capacity() == len;
-        (is_exact && len >= SHARE_FROM).then(|| std::mem::take(self).buffer)
+        (is_exact && len >= SHARE_FROM).then(|| std::mem::take(&mut self.buffer))
     }
 
-    pub fn consume(&mut self, len: usize, pool: &mut Pool) {
-        self.start += len;
-        if self.is_empty() {
-            pool.give(std::mem::take(self).buffer);
+    /// Returns what is left.
+    pub fn consume(
+        mut self: Box<Self>,
+        len: usize,
+        wait: Wait,
+        pool: &mut Pool,
+    ) -> Option<Box<Self>> {
+        (self.start, self.wait) = (self.start + len, wait);
+        if self.len() > 0 {
+            return Some(self);
         }
+        pool.give(self.buffer);
+        None
     }
 }

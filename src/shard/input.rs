@@ -3,7 +3,7 @@
 use bytes::Bytes;
 
 use super::connections::{Connection, Departure, Life, Receiving};
-use super::inbound::Wait;
+use super::inbound::{Inbound, Wait};
 use super::{Envelope, Server};
 use crate::buffer::{SHARE_FROM, Slice};
 use crate::engine::access::rights;
@@ -74,30 +74,30 @@ impl Server {
     pub(super) fn handle_bytes(&mut self, id: ConnectionId, mut bytes: &[u8]) {
         while !bytes.is_empty() {
             let Some((connection, pool)) = self.connections.with_pool(id) else { return };
-            let inbound = &mut connection.inbound;
-            if connection.life != Life::Open {
-                return;
-            }
-            let stop = if inbound.is_empty() {
-                let (used, stop) = self.handle_frames(id, bytes.into());
-                if let (Some((connection, pool)), Stop::Wait(wait)) =
-                    (self.connections.with_pool(id), &stop)
-                {
-                    connection.inbound.wait = *wait;
-                    return connection.inbound.extend(&bytes[used..], pool);
+            let stop = match &mut connection.inbound {
+                _ if connection.life != Life::Open => return,
+                None => {
+                    let (used, stop) = self.handle_frames(id, bytes.into());
+                    if let (Some((connection, pool)), Stop::Wait(wait)) =
+                        (self.connections.with_pool(id), &stop)
+                    {
+                        connection.inbound = Inbound::of(&bytes[used..], *wait, pool);
+                        return;
+                    }
+                    stop
                 }
-                stop
-            } else {
                 // Only the rest of a partial frame is copied; what follows is handled in place.
-                let missing = inbound.missing();
-                let taken = bytes
-                    .split_off(..missing.unwrap_or(usize::MAX).min(bytes.len()))
-                    .unwrap_or_default();
-                inbound.extend(taken, pool);
-                if missing != Some(taken.len()) {
-                    return;
+                Some(inbound) => {
+                    let missing = inbound.missing();
+                    let taken = bytes
+                        .split_off(..missing.unwrap_or(usize::MAX).min(bytes.len()))
+                        .unwrap_or_default();
+                    inbound.extend(taken, pool);
+                    if missing != Some(taken.len()) {
+                        return;
+                    }
+                    self.handle_buffered(id)
                 }
-                self.handle_buffered(id)
             };
             if let Stop::Move(core) = stop {
                 return self.move_socket(id, core, bytes);
@@ -116,11 +116,7 @@ impl Server {
     pub(super) fn run_waiting_connections(&mut self) {
         for index in 0..self.runnable.len() {
             let id = self.runnable[index];
-            if self
-                .connections
-                .touch(id)
-                .is_some_and(|connection| connection.inbound.wait == Wait::Turn)
-            {
+            if self.connections.touch(id).is_some_and(|connection| connection.is_waiting()) {
                 // Only a first frame moves a connection, and a first frame never has to wait.
                 self.handle_buffered(id);
             }
@@ -133,22 +129,21 @@ impl Server {
         let turn = (self.turn, self.allowance);
         let Some(connection) = self.connections.get(id) else { return Stop::Closed };
         let will_run = connection.can_take_frames(read_ahead) && connection.has_budget(turn);
-        let mut inbound = std::mem::take(&mut connection.inbound);
+        let Some(mut inbound) = connection.inbound.take() else { return Stop::Wait(Wait::Header) };
         let large = will_run.then(|| inbound.take_large_frame()).flatten().map(Bytes::from);
         let input = large.as_ref().map_or_else(|| inbound.bytes().into(), Slice::from);
         let (used, stop) = self.handle_frames(id, input);
 
+        let wait = match stop {
+            Stop::Closed => return stop,
+            Stop::Wait(wait) => wait,
+            Stop::Move(_) => Wait::Header,
+        };
         if let Some((connection, pool)) = self.connections.with_pool(id) {
-            match &large {
-                Some(frame) => inbound.extend(&frame[used..], pool),
-                None => inbound.consume(used, pool),
-            }
-            if let Stop::Wait(wait) = stop {
-                inbound.wait = wait;
-            }
-            if !matches!(stop, Stop::Closed) {
-                connection.inbound = inbound;
-            }
+            connection.inbound = match &large {
+                Some(frame) => Inbound::of(&frame[used..], wait, pool),
+                None => inbound.consume(used, wait, pool),
+            };
         }
         stop
     }
@@ -166,7 +161,11 @@ impl Server {
                         || !connection.has_budget((self.turn, self.allowance)))
                     .then_some(Stop::Wait(Wait::Turn)),
                 };
-            match stop.map_or_else(|| self.handle_frame(id, input.narrow(rest)), Err) {
+            let handle = || match self.skim(id, rest) {
+                0 => self.handle_frame(id, input.narrow(rest)),
+                len => Ok(len),
+            };
+            match stop.map_or_else(handle, Err) {
                 Ok(len) => used += len,
                 Err(stop) => return (used, stop),
             }
@@ -219,17 +218,8 @@ impl Server {
             self.charge(id, usize::from(is_publish), len);
         }
         self.submit_requests(id);
-        let cost = FRAME_COST + len + (self.engine.work() - work_before);
-        self.spent += cost;
-        if self.spent >= TURN_BUDGET {
-            self.allowance = LEAST_ALLOWANCE;
-        }
-        let mut is_announced = true;
-        if let Some(connection) = self.connections.get(id) {
-            is_announced = connection.is_announced;
-            connection.spent += cost;
-            connection.read_ahead += if connection.holds > 0 { len } else { 0 };
-        }
+        self.spend(id, FRAME_COST + len + (self.engine.work() - work_before), len);
+        let is_announced = self.connections.get(id).is_none_or(|it| it.is_announced);
         self.dispatch_events();
         // After the events, so that a connection which this one takes over has ended first.
         if !is_announced {
@@ -238,11 +228,24 @@ impl Server {
         Ok(len)
     }
 
+    /// Counts the work that `len` bytes from the connection have caused.
+    #[inline]
+    pub(super) fn spend(&mut self, id: ConnectionId, cost: usize, len: usize) {
+        self.spent += cost;
+        if self.spent >= TURN_BUDGET {
+            self.allowance = LEAST_ALLOWANCE;
+        }
+        if let Some(connection) = self.connections.get(id) {
+            connection.spent += cost;
+            connection.read_ahead += if connection.holds > 0 { len } else { 0 };
+        }
+    }
+
     /// No receive is in flight: a connection gets single ones until it has said who it is.
     fn move_socket(&mut self, id: ConnectionId, core: Core, rest: &[u8]) {
         let Some(connection) = self.connections.get(id) else { return };
         debug_assert_eq!(connection.receiving, Receiving::No);
-        let departure = Departure { core, unread: [connection.inbound.bytes(), rest].concat() };
+        let departure = Departure { core, unread: [connection.unhandled(), rest].concat() };
         match connection.sending {
             Some(_) => connection.departure = Some(Box::new(departure)),
             None => self.depart(id, departure),
@@ -273,7 +276,7 @@ pub(super) fn publish_for(
     connections: &mut super::connections::Connections,
 ) -> Option<Outcome> {
     if matches!(publish.target, Target::Topic(topic) if is_reserved(topic)) {
-        connections.environment.tally.refusal(Refusal::Reserved);
+        connections.environment.tally.refusals(Refusal::Reserved, 1);
         return Some(Outcome::Refused(Refusal::Reserved));
     }
     let now = connections.now.instant;
@@ -281,7 +284,7 @@ pub(super) fn publish_for(
     if let Err(denial) = rights::publish(&connection.pass.permit, publish.target, engine.catalog())
     {
         connection.pass.note(denial, now);
-        connections.environment.tally.refusal(Refusal::Denied);
+        connections.environment.tally.refusals(Refusal::Denied, 1);
         return Some(Outcome::Refused(Refusal::Denied));
     }
     let (client, origin) = (connection.protocol.client().cloned(), connection.socket.protocol);

@@ -99,7 +99,8 @@ impl Connection {
     /// What it holds for itself alone.
     fn own_memory(&self) -> usize {
         let kept = if self.is_open() { self.protocol.memory(self.unsent()) } else { 0 };
-        self.inbound.capacity() + self.outbox.capacity() + self.sending_capacity + self.held + kept
+        let inbound = self.inbound.as_ref().map_or(0, |inbound| inbound.capacity());
+        inbound + self.outbox.capacity() + self.sending_capacity + self.held() + kept
     }
 }
 
@@ -197,7 +198,7 @@ impl Server {
             (self.connections.now.instant, self.connections.environment.limits.subscriber_queue);
         let weigh = |(id, connection): (_, &Connection)| {
             let kept = connection.kept();
-            (kept.max(connection.inbound.len()) > least)
+            (kept.max(connection.unhandled().len()) > least)
                 .then(|| (kept > least, connection.own_memory().max(kept), id))
         };
         let mut heavy: Vec<_> = self.connections.all().filter_map(weigh).collect();

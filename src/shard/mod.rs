@@ -14,6 +14,8 @@ mod memory;
 mod opening;
 mod output;
 mod rate;
+mod rest;
+mod runs;
 mod sends;
 mod server;
 mod socket;
@@ -229,7 +231,7 @@ impl Shard {
     pub fn poll_file(&mut self) -> Option<Submission> {
         match &mut self.state {
             State::Recovering(recovery, _) => recovery.disk().poll(self.now.instant),
-            State::Running(server) => server.disk().poll(self.now.instant),
+            State::Running(server) => server.engine.poll_file(self.now.instant),
             State::Failed(_) | State::Stopped => None,
         }
     }

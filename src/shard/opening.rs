@@ -172,11 +172,14 @@ impl Server {
         }
         let (wire, mut plain) = (std::mem::take(&mut opening.wire), pool.take());
         if let Some(name) = opening.read_name(&wire, socket.local.ip()) {
-            socket.advertised = Some(Arc::new(name));
+            socket.particulars_mut().advertised = Some(Arc::new(name));
         }
         socket.layer.as_mut()?.unwrap(&wire, &mut plain, pool);
         if let Some(tls) = socket.tls().filter(|tls| !tls.is_handshaking()) {
-            (socket.certified, socket.opening) = (certified_name(tls.certificates()), None);
+            if let Some(name) = certified_name(tls.certificates()) {
+                socket.particulars_mut().certified = Some(name);
+            }
+            socket.opening = None;
             self.handshakes.doubt(id, socket);
         }
         connection.last_heard = now;

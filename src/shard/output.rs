@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::connections::{Connection, Life, Receiving};
-use super::inbound::{Inbound, Wait};
+
 use super::input::publish_for;
 use super::{NetOp, Server};
 use crate::buffer::{Outbox, Pool};
@@ -61,8 +61,7 @@ impl Server {
     fn start_receives(&mut self) {
         for id in self.unreceiving.drain(..self.unreceiving.len().min(RECEIVES_IN_A_TURN)) {
             let Some(connection) = self.connections.get(id) else { continue };
-            let is_continuous =
-                connection.protocol.client().is_some() && connection.inbound.wait != Wait::Turn;
+            let is_continuous = connection.protocol.client().is_some() && !connection.is_waiting();
             connection.receiving =
                 if is_continuous { Receiving::Continuously } else { Receiving::Once };
             let socket = connection.socket.handle.number();
@@ -85,8 +84,7 @@ impl Server {
         let has_expired = connection.pass.expiry(clocks) == Some(now);
         let is_finished = connection.has_input_ended()
             && connection.departure.is_none()
-            && (connection.inbound.wait != Wait::Turn
-                || connection.last_heard + ORPHAN_TIME <= now);
+            && (!connection.is_waiting() || connection.last_heard + ORPHAN_TIME <= now);
         // Deliveries stop short of this, so only answers that are never read can reach it.
         let is_overflowing = connection.unsent() > most_unsent;
         self.call(id, |protocol, cx| protocol.flush(cx));
@@ -153,12 +151,12 @@ impl Server {
             Life::Draining(until) | Life::Lingering(until) => Some(until),
         };
 
-        let is_waiting = connection.inbound.wait == Wait::Turn;
+        let is_waiting = connection.is_waiting();
         if is_waiting && connection.can_take_frames(read_ahead) {
             self.runnable.push(id);
         }
         let is_in_line = connection.socket.opening.as_ref().is_some_and(|it| it.is_in_line);
-        let is_full = (is_waiting && connection.inbound.len() >= UNHANDLED)
+        let is_full = (is_waiting && connection.unhandled().len() >= UNHANDLED)
             || (is_in_line && connection.is_open());
         let wants_bytes = !connection.is_peer_done && !is_full && connection.departure.is_none();
         match connection.receiving {
@@ -197,7 +195,7 @@ impl Server {
         let until = self.connections.now.instant
             + if self.is_stopping { SHUTDOWN_TIME } else { DRAIN_TIME };
         let Some(connection) = self.connections.touch(id) else { return };
-        (connection.life, connection.inbound) = (Life::Draining(until), Inbound::default());
+        (connection.life, connection.inbound) = (Life::Draining(until), None);
         connection.departure = None;
         connection.pass.end_check();
         if let Some(layer) = &mut connection.socket.layer {
@@ -235,7 +233,6 @@ impl Connection {
     fn next_send(&mut self, pool: &mut Pool) -> Option<Outbox> {
         if let (Some(layer), None) = (&mut self.socket.layer, self.sending) {
             self.outbox = layer.wrap(std::mem::take(&mut self.outbox), pool);
-            self.held = layer.held();
         }
         if self.is_broken || self.outbox.is_empty() {
             std::mem::take(&mut self.outbox).recycle(pool);

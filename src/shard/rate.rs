@@ -52,7 +52,7 @@ impl Server {
         let (sent, now) = ((publishes + records.sum::<usize>(), len), self.connections.now.instant);
         let Limits { message_rate, byte_rate, .. } = self.connections.environment.limits;
         if let Some(connection) =
-            self.connections.get(id).filter(|it| it.socket.in_process.is_none())
+            self.connections.get(id).filter(|it| it.socket.particulars().in_process.is_none())
         {
             connection.pace.spend(sent, [message_rate, byte_rate], now);
             connection.is_throttled = connection.pace.resumes_at(now).is_some();

@@ -9,18 +9,19 @@ use super::connections::Connections;
 use super::input::{LEAST_ALLOWANCE, TURN_BUDGET};
 use super::memory::Memory;
 use super::opening::Handshakes;
+use super::rest::Restful;
 use super::sends::Sends;
 use super::system::System;
 use super::{Answer, Envelope, NetOp, Phase, Settings, Socket};
-use crate::engine::{ConnectionId, Engine, Event, Note, Reply};
-use crate::log::{Disk, FileResult, OpId, StorageError, Store};
+use crate::engine::{ConnectionId, Engine, Event, Note, Reply, Token};
+use crate::log::{FileResult, OpId, StorageError, Store};
 use crate::mesh::{Core, Placement};
 use crate::message::Origin;
 use crate::protocol::{Cause, Context, Environment, Hangup, Protocol, Scratch, describe, expiry};
 use crate::time::{Instant, Now, earliest};
 
 pub struct Server {
-    pub(super) engine: Engine,
+    pub(super) engine: Restful,
     pub(super) connections: Connections,
     pub(super) scratch: Scratch,
     pub(super) turn: u32,
@@ -57,13 +58,13 @@ impl Server {
         (environment.secret, environment.seed) = (store.manifest().salt, settings.seed);
         Ok(Self {
             system: System::new(placement.here(), settings.sys_interval, now.instant),
-            engine: Engine::new(
+            engine: Restful::new(Engine::new(
                 store,
                 placement,
                 (limits, sync, access),
                 (describe, expiry, settings.payloads.clone()),
                 now,
-            )?,
+            )?),
             connections: Connections::new(environment, now),
             scratch: Scratch::default(),
             turn: 0,
@@ -150,10 +151,6 @@ impl Server {
         self.engine.file_done(op, result);
     }
 
-    pub(super) fn disk(&mut self) -> &mut Disk {
-        self.engine.store().disk()
-    }
-
     /// Calls a connection, and carries out what it asked for.
     pub(super) fn call(
         &mut self,
@@ -193,9 +190,11 @@ impl Server {
                     self.announce_arrival(connection);
                 }
             }
-            Event::Published { connection, token, outcome } => {
+            Event::Published { connection, token: Token(first), count, outcome } => {
                 if let Some(connection) = self.connections.touch(connection) {
-                    connection.protocol.published(token, outcome);
+                    for token in first..first + u64::from(count) {
+                        connection.protocol.published(Token(token), outcome);
+                    }
                 }
             }
             Event::Hold { connection, is_held } => {

@@ -35,11 +35,17 @@ pub struct Socket {
     /// The client's connection, as any PROXY header gives it.
     pub local: SocketAddr,
     pub peer: SocketAddr,
+    particulars: Option<Box<Particulars>>,
+}
+
+/// What only some sockets have.
+#[derive(Debug, Default)]
+pub struct Particulars {
     /// The name in the client's verified certificate.
     pub certified: Option<Arc<str>>,
     pub advertised: Option<Arc<Advertised>>,
     /// Whom it acts for, if its client is in this process and no listener accepted it.
-    pub in_process: Option<Box<Identity>>,
+    pub in_process: Option<Identity>,
 }
 
 impl Socket {
@@ -56,10 +62,20 @@ impl Socket {
             opening: Opening::of(transport, protocol),
             local,
             peer,
-            certified: None,
-            advertised: transport.advertised.clone(),
-            in_process: None,
+            particulars: (transport.advertised.clone())
+                .map(|name| Box::new(Particulars { advertised: Some(name), ..Default::default() })),
         }
+    }
+
+    #[inline]
+    pub(super) fn particulars(&self) -> &Particulars {
+        static NONE: Particulars =
+            Particulars { certified: None, advertised: None, in_process: None };
+        self.particulars.as_deref().unwrap_or(&NONE)
+    }
+
+    pub fn particulars_mut(&mut self) -> &mut Particulars {
+        self.particulars.get_or_insert_default()
     }
 
     pub(super) fn tls(&mut self) -> Option<&mut Tls> {

@@ -11,6 +11,7 @@ mod connect;
 mod error;
 mod header;
 mod list;
+mod outline;
 mod packet;
 mod property;
 mod publish;
@@ -27,6 +28,7 @@ pub use connect::{ConnAck, Connect, Will};
 pub use error::{DecodeError, EncodeError};
 pub use header::{FixedHeader, PacketType};
 pub use list::List;
+pub use outline::{Outline, bare_puback};
 pub use packet::{PINGREQ, PINGRESP, Packet};
 pub use property::{Properties, Property, PropertyId, PropertyIter, PropertyScope};
 pub use publish::{EncodedHead, HeadLayout, Publish, PublishHead};
@@ -35,5 +37,5 @@ pub use scalar::{PacketId, Qos, Version};
 pub use subscribe::{
     RetainHandling, SubAck, Subscribe, SubscribeOptions, Subscription, UnsubAck, Unsubscribe,
 };
-pub use topic::{SharedFilter, is_valid_filter, is_valid_string, is_valid_topic};
+pub use topic::{SharedFilter, is_valid_filter, is_valid_string, is_valid_topic, topic_name};
 pub use wire::{MAX_REMAINING_LEN, MAX_STRING_LEN};

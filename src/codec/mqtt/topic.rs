@@ -16,6 +16,12 @@ pub fn is_valid_topic(topic: &str) -> bool {
     (1..=MAX_STRING_LEN).contains(&topic.len()) && !contains_any(topic.as_bytes(), NOT_IN_TOPIC)
 }
 
+/// The same for the bytes of a string.
+#[inline]
+pub fn topic_name(bytes: &[u8]) -> Option<&str> {
+    simdutf8::basic::from_utf8(bytes).ok().filter(|topic| is_valid_topic(topic))
+}
+
 /// Whether `filter` is not empty, each wildcard fills a level, and `#` comes last (MQTT-4.7.1-1,
 /// MQTT-4.7.1-2, MQTT-4.7.3-1).
 pub fn is_valid_filter(filter: &str) -> bool {

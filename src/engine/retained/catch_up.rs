@@ -74,6 +74,10 @@ impl CatchUps {
         }
     }
 
+    pub fn are_ready(&self) -> bool {
+        !self.ready.is_empty()
+    }
+
     pub fn has_work(&self) -> bool {
         self.resume_at.is_some()
     }
@@ -252,7 +256,7 @@ impl Engine {
             Recipient::Channel(to) => {
                 self.sessions.holder(message.publisher) == Some(to.connection)
             }
-            Recipient::Queue(id) => self.is_by_session(&message, id),
+            Recipient::Queue(id) => self.is_by_session((message.origin, message.publisher), id),
         };
         if grant.no_local && is_own {
             return;

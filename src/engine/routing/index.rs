@@ -14,6 +14,7 @@ use super::trie::Trie;
 use crate::engine::Grant;
 use crate::engine::stream::StreamId;
 use crate::mesh::{Core, CoreSet};
+use crate::message::Qos;
 use crate::message::topic::has_wildcard;
 
 /// Bounds what other cores' exact filters cost this one. A false match only wastes a crossing.
@@ -81,6 +82,13 @@ pub struct Matches {
 }
 
 impl Matches {
+    /// Whether a queue would write a message at `qos` to disk, or refuse it.
+    #[inline]
+    pub fn is_queued(&self, qos: Qos) -> bool {
+        qos > Qos::AtMostOnce
+            && (self.is_kept_here || self.is_refused || !self.keeping_cores.is_empty())
+    }
+
     pub fn is_live(&self) -> bool {
         !self.subscriptions.is_empty() || !self.cores.is_empty()
     }
@@ -96,6 +104,7 @@ pub struct Routes {
     refusals: usize,
     subscriptions: usize,
     remote_interests: usize,
+    version: u64,
 }
 
 impl Routes {
@@ -111,6 +120,7 @@ impl Routes {
             hasher,
             subscriptions: 0,
             remote_interests: 0,
+            version: 0,
         }
     }
 
@@ -127,7 +137,7 @@ impl Routes {
             found.is_kept_here |= wanted.keepers > 0;
             found.is_refused |= wanted.refusals > 0;
             if let Some(elsewhere) = &wanted.elsewhere {
-                found.collectors.extend_from_slice(&elsewhere.collectors);
+                found.collectors.extend(elsewhere.collectors.iter().copied());
                 found.cores.add_all(&elsewhere.cores);
                 found.keeping_cores.add_all(&elsewhere.keeping_cores);
             }
@@ -152,7 +162,13 @@ impl Routes {
         }
     }
 
+    /// While this stays the same, so does the result of every lookup.
+    pub fn version(&self) -> u64 {
+        self.version
+    }
+
     fn edit<R>(&mut self, filter: &Rc<str>, edit: impl FnOnce(&mut Wanted) -> R) -> R {
+        self.version += 1;
         if has_wildcard(filter) {
             return self.wildcards.edit(filter, edit, Wanted::is_empty);
         }
@@ -213,6 +229,7 @@ impl Routes {
 
     /// Each core says that it wants something, and that it no longer does, in turn.
     pub fn set_interest(&mut self, core: Core, interest: Interest, is_wanted: bool) {
+        self.version += 1;
         self.remote_interests =
             if is_wanted { self.remote_interests + 1 } else { self.remote_interests - 1 };
         match interest.topics {

@@ -61,6 +61,7 @@ impl Recipients {
     #[inline]
     pub fn copy_to(&self, out: &mut Vec<(Recipient, Grant)>) {
         match self {
+            Self::Few(list) if let [only] = list[..] => out.push(only),
             Self::Few(list) => out.extend_from_slice(list),
             Self::Many(tree) => {
                 out.extend(tree.iter().map(|(recipient, grant)| (*recipient, *grant)))

@@ -25,7 +25,8 @@ use super::routing::{Quota, Subscriber};
 use super::{Caller, Channel, ConnectionId, Engine, Opening, Reply, SessionRequest};
 use crate::log::{Change, Kind, Stored, Urgency};
 use crate::mesh::Slot;
-use crate::message::{Message, Origin};
+use crate::message::Origin;
+
 use crate::time::Instant;
 
 /// A QoS 2 message with this id was published, and its client has not yet let go of the id.
@@ -68,7 +69,7 @@ impl Session {
 #[derive(Debug, Default)]
 pub(super) struct Sessions {
     /// The connection that has each client id, and its user.
-    holders: BTreeMap<Box<str>, (ConnectionId, Option<Arc<str>>)>,
+    holders: BTreeMap<Arc<str>, (ConnectionId, Option<Arc<str>>)>,
     by_client: BTreeMap<Rc<str>, QueueId>,
     by_connection: HashMap<ConnectionId, QueueId, FixedState>,
     /// Each waits until the connection that it takes over is closed.
@@ -144,10 +145,9 @@ impl Engine {
         }
     }
 
-    /// Whether the client of this stored session published the message, on any of its connections.
-    pub(super) fn is_by_session(&self, message: &Message<'_>, id: QueueId) -> bool {
-        message.origin == Origin::Mqtt
-            && self.sessions.by_client.get(message.publisher) == Some(&id)
+    /// Whether the publisher is the client of this stored session, on any of its connections.
+    pub(super) fn is_by_session(&self, (origin, client): (Origin, &str), id: QueueId) -> bool {
+        origin == Origin::Mqtt && self.sessions.by_client.get(client) == Some(&id)
     }
 
     pub(super) fn store_unreleased(&mut self, session: QueueId, packet: u16) {

@@ -53,8 +53,7 @@ impl Engine {
             // The other user's backlog is not this one's to read.
             opening.is_clean = true;
         }
-        let old =
-            self.sessions.holders.insert(opening.client[..].into(), (caller.connection, user));
+        let old = self.sessions.holders.insert(opening.client.clone(), (caller.connection, user));
         self.events.extend(old.map(|(connection, _)| Event::TakenOver(connection)));
         self.sessions.opening.push_back((caller, opening));
     }
@@ -96,7 +95,7 @@ impl Engine {
                 return self.reply(caller, Reply::Opened(Opened::TooMany));
             }
             None => {
-                let client = Rc::<str>::from(client);
+                let client = Rc::<str>::from(&*client);
                 let outlet = Outlet::Session(Session::new(client.clone(), None));
                 let id = self.create_queue(Slot::of_name(&client), outlet);
                 self.sessions.by_client.insert(client, id);

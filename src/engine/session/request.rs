@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::engine::{Grant, TargetKind};
 use crate::message::Qos;
+use std::sync::Arc;
 
 /// How long a session lasts after its connection has ended. The order is on disk.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -30,7 +31,7 @@ pub struct Will {
 
 #[derive(Debug)]
 pub struct Opening {
-    pub client: String,
+    pub client: Arc<str>,
     /// A stored session of this client is ended, and not resumed.
     pub is_clean: bool,
     pub life: Life,

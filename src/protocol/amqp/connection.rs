@@ -1,6 +1,6 @@
 //! One connection: which frame may come when, the session that each is for, and how it all ends.
 
-use std::rc::Rc;
+use std::sync::Arc;
 
 use super::consumer::Consumer;
 use super::fault::{Ends, Fault};
@@ -27,7 +27,7 @@ pub struct Connection {
     /// Who SASL has shown the client to be, until it opens.
     identity: Option<Box<Identity>>,
     /// The client's container id.
-    client: Option<Rc<str>>,
+    client: Option<Arc<str>>,
     terms: Terms,
     sessions: Sessions,
     sessions_begun: u64,
@@ -250,7 +250,7 @@ impl Protocol for Connection {
             && self.phase != Phase::Checking
     }
 
-    fn client(&self) -> Option<&Rc<str>> {
+    fn client(&self) -> Option<&Arc<str>> {
         self.client.as_ref()
     }
 

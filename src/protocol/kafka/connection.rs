@@ -4,7 +4,7 @@
 //! share a sync, and every other request runs alone once those before it are answered. A client
 //! cannot tell the difference: appends and responses both keep the order of their requests.
 
-use std::rc::Rc;
+use std::sync::Arc;
 
 use bytes::Bytes;
 
@@ -36,7 +36,7 @@ struct Pending {
 
 #[derive(Default)]
 pub struct Connection {
-    client: Option<Rc<str>>,
+    client: Option<Arc<str>>,
     pending: InOrder<Pending>,
     pending_bytes: usize,
     /// The token that `pending` gives its next call.
@@ -195,7 +195,7 @@ impl Protocol for Connection {
             && !self.output.is_congested()
     }
 
-    fn client(&self) -> Option<&Rc<str>> {
+    fn client(&self) -> Option<&Arc<str>> {
         self.client.as_ref()
     }
 

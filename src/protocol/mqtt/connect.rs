@@ -1,7 +1,5 @@
 //! CONNECT: who the client is, where its session lives, and what it is told of this server.
 
-use std::time::Duration;
-
 use super::inbound::TOPIC_ALIASES;
 use super::login::Entrant;
 use super::outbound::Outbound;
@@ -43,7 +41,8 @@ fn will_of(will: &codec::Will<'_>) -> Result<Will, Violation> {
 }
 
 pub(super) fn publish_will(will: Will, scratch: &mut Scratch) -> Publish<'_> {
-    *scratch = Scratch { topic: will.target, native: will.native, joined: will.payload.into() };
+    (scratch.topic, scratch.native, scratch.joined) =
+        (will.target, will.native, will.payload.into());
     Publish {
         target: Target::new(will.target_kind, &scratch.topic),
         payload: (&scratch.joined).into(),
@@ -117,7 +116,7 @@ impl Connection {
         let mut greeting = Greeting::new(&connect, assigned.as_deref(), keep_alive, life, cx);
         greeting.properties.extend(proof);
         self.reasons.check_room(BARE_ANSWER_LEN + greeting.properties.len())?;
-        let client = assigned.unwrap_or_else(|| connect.client_id.to_owned());
+        let client = assigned.as_deref().unwrap_or(connect.client_id).into();
         let opening = Opening {
             is_clean: connect.clean_start,
             life,
@@ -133,15 +132,15 @@ impl Connection {
         self.session = Some(Session {
             version,
             reasons: self.reasons,
-            client: opening.client[..].into(),
+            client: opening.client.clone(),
             greeting: Some(Box::new(greeting)),
             is_stored: false,
             unsynced_answers: 0,
             window: opening.window,
             is_bridge: connect.bridge,
             asked_to_last: asked_expiry(&connect) > 0,
-            patience: (keep_alive > 0).then(|| Duration::from_millis(u64::from(keep_alive) * 1500)),
-            deadline: None,
+            keep_alive,
+            heard: cx.now.instant,
             will,
             inbound: Default::default(),
             outbound: Outbound::new(&connect),

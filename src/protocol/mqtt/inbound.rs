@@ -8,7 +8,7 @@ use crate::buffer::{Slice, Writer};
 use crate::codec::mqtt::{self as codec, Ack, AckKind, PacketId, Property, ReasonCode, Version};
 use crate::engine::{Outcome, Publish, Refusal, Target, Token};
 pub(super) use crate::message::topic::{QUEUE_PREFIX, STREAM_PREFIX};
-use crate::message::{Qos, topic};
+use crate::message::{Qos, Run, topic};
 use crate::protocol::{Hangup, InOrder, Scratch, Step};
 
 pub(super) const TOPIC_ALIASES: u16 = 64;
@@ -26,11 +26,17 @@ struct Unacknowledged {
 #[derive(Debug, Default)]
 pub(super) struct Inbound {
     unacknowledged: InOrder<Unacknowledged>,
+    rare: Option<Box<Rare>>,
+}
+
+/// What most clients never need.
+#[derive(Debug, Default)]
+struct Rare {
     /// QoS 2 messages that were published, until their PUBREL.
     unreleased: BTreeSet<PacketId>,
-    aliases: BTreeMap<u16, Box<str>>,
-    /// The session's `unreleased` is on disk.
+    /// The session has those on disk.
     is_stored: bool,
+    aliases: BTreeMap<u16, Box<str>>,
 }
 
 impl Inbound {
@@ -57,7 +63,7 @@ impl Inbound {
             let kind =
                 if publish.qos == Qos::ExactlyOnce { AckKind::PubRec } else { AckKind::PubAck };
             // MQTT-4.3.3-10: until its PUBREL, the same id is the same message.
-            let is_repeat = kind == AckKind::PubRec && !self.unreleased.insert(id);
+            let is_repeat = kind == AckKind::PubRec && !self.rare().unreleased.insert(id);
             let outcome = is_repeat.then_some(Outcome::Accepted);
             ack = Some(self.unacknowledged.push(Unacknowledged { id, kind, outcome }));
             if is_repeat {
@@ -67,7 +73,7 @@ impl Inbound {
         let (payload, qos, retain) = (frame.narrow(publish.payload), publish.qos, publish.retain);
         let once = publish
             .packet_id
-            .filter(|_| self.is_stored && qos == Qos::ExactlyOnce)
+            .filter(|_| qos == Qos::ExactlyOnce && self.rare().is_stored)
             .map(PacketId::get);
         Ok(Step::Publish(Publish {
             target: Target::of(topic),
@@ -78,6 +84,27 @@ impl Inbound {
             ack,
             once,
         }))
+    }
+
+    #[inline]
+    pub fn accept_run(&mut self, run: &Run<'_>, outcome: Option<Outcome>) {
+        self.unacknowledged.extend(run.parts.iter().map(|part| Unacknowledged {
+            id: PacketId::new(run.number(part)).expect("its outline had an id"),
+            kind: AckKind::PubAck,
+            outcome,
+        }));
+    }
+
+    pub fn next_token(&self) -> Token {
+        self.unacknowledged.next_token()
+    }
+
+    fn rare(&mut self) -> &mut Rare {
+        self.rare.get_or_insert_default()
+    }
+
+    pub fn alias(&self, alias: u16) -> Option<&str> {
+        self.rare.as_ref()?.aliases.get(&alias).map(|topic| &**topic)
     }
 
     /// Leaves the topic in `scratch`, and the properties without the alias.
@@ -93,12 +120,10 @@ impl Inbound {
                 format!("topic alias {alias} is over {TOPIC_ALIASES}"),
             ));
         }
-        if !publish.topic.is_empty()
-            && self.aliases.get(&alias).is_none_or(|old| **old != *publish.topic)
-        {
-            self.aliases.insert(alias, publish.topic.into());
+        if !publish.topic.is_empty() && self.alias(alias) != Some(publish.topic) {
+            self.rare().aliases.insert(alias, publish.topic.into());
         }
-        let topic = (self.aliases.get(&alias)).ok_or_else(|| {
+        let topic = self.alias(alias).ok_or_else(|| {
             Violation(ReasonCode::ProtocolError, format!("topic alias {alias} was never set"))
         })?;
         scratch.topic.clear();
@@ -112,8 +137,9 @@ impl Inbound {
         Ok(())
     }
 
-    pub fn has_room(&self) -> bool {
-        self.unacknowledged.len() < UNACKNOWLEDGED
+    /// How many more publishes may wait for their acknowledgements.
+    pub fn room(&self) -> usize {
+        UNACKNOWLEDGED - self.unacknowledged.len()
     }
 
     pub fn published(&mut self, token: Token, outcome: Outcome) {
@@ -123,7 +149,8 @@ impl Inbound {
             if waiting.kind == AckKind::PubRec
                 && !matches!(outcome, Outcome::Accepted | Outcome::NoMatch)
             {
-                self.unreleased.remove(&waiting.id);
+                let id = waiting.id;
+                self.release(id);
             }
         }
     }
@@ -137,6 +164,10 @@ impl Inbound {
         while let Some(Unacknowledged { id, kind, outcome: Some(outcome) }) =
             self.unacknowledged.pop_if(|waiting| waiting.outcome.is_some())
         {
+            if outcome == Outcome::Accepted {
+                kind.encode(id, ReasonCode::Success, version, out.bytes());
+                continue;
+            }
             let outcome = match outcome {
                 // An older client would only send it again, for ever. Mosquitto drops it too.
                 Outcome::Refused(Refusal::Reserved) if !version.is_v5() => Outcome::Accepted,
@@ -182,11 +213,12 @@ impl Inbound {
     }
 
     pub fn resume(&mut self, unreleased: impl Iterator<Item = PacketId>) {
-        (self.is_stored, self.unreleased) = (true, unreleased.collect());
+        let rare = self.rare();
+        (rare.is_stored, rare.unreleased) = (true, unreleased.collect());
     }
 
     /// Returns whether the id was in use.
     pub fn release(&mut self, id: PacketId) -> bool {
-        self.unreleased.remove(&id)
+        self.rare.as_mut().is_some_and(|rare| rare.unreleased.remove(&id))
     }
 }

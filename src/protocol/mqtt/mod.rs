@@ -11,12 +11,13 @@ mod outbound;
 mod queues;
 mod reasons;
 mod receipts;
+mod skim;
 mod stored;
 mod streams;
 mod subscribe;
 mod window;
 
-use std::rc::Rc;
+use std::sync::Arc;
 use std::time::Duration;
 
 use self::connect::Greeting;
@@ -27,7 +28,7 @@ use self::reasons::Reasons;
 use self::receipts::{Fate, Receipt};
 use self::streams::Streams;
 use self::subscribe::Awaited;
-use super::{Cause, Context, Hangup, Protocol, Scratch, Step, Tally, reader};
+use super::{Cause, Context, Environment, Hangup, Protocol, Scratch, Skimmed, Step, Tally, reader};
 use crate::auth::Denial;
 use crate::buffer::{Slice, Writer};
 use crate::codec::mqtt::{
@@ -38,7 +39,7 @@ use crate::engine::{
     Acknowledgement, Channel, ConsumerNews, Custody, Grant, Outcome, Publish, Reply, Request,
     SessionRequest, Token, Verdict, Will,
 };
-use crate::message::Delivery;
+use crate::message::{Delivery, Manner, Run};
 use crate::time::{Instant, Now, earliest};
 
 /// The body of CONNACK, SUBACK or UNSUBACK begins with two bytes and the length of its properties.
@@ -81,7 +82,7 @@ pub struct Connection {
 struct Session {
     version: Version,
     reasons: Reasons,
-    client: Rc<str>,
+    client: Arc<str>,
     /// Until CONNACK is sent.
     greeting: Option<Box<Greeting>>,
     is_stored: bool,
@@ -93,9 +94,10 @@ struct Session {
     is_bridge: bool,
     /// CONNECT had a session expiry interval.
     asked_to_last: bool,
-    /// One and a half times the keep-alive (MQTT-3.1.2-22), unless that is zero.
-    patience: Option<Duration>,
-    deadline: Option<Instant>,
+    /// In seconds. Zero is none.
+    keep_alive: u16,
+    /// When the keep-alive counts from.
+    heard: Instant,
     /// Unless the session is stored, and has it.
     will: Option<Box<Will>>,
     inbound: Inbound,
@@ -191,7 +193,14 @@ impl Session {
     /// The keep-alive counts from `since`, unless it counts from later already.
     #[inline]
     fn extend_deadline(&mut self, since: Instant) {
-        self.deadline = self.patience.map(|patience| since + patience).max(self.deadline);
+        self.heard = self.heard.max(since);
+    }
+
+    /// One and a half times the keep-alive (MQTT-3.1.2-22).
+    #[inline]
+    fn deadline(&self) -> Option<Instant> {
+        let patience = Duration::from_millis(u64::from(self.keep_alive) * 1500);
+        (self.keep_alive > 0).then(|| self.heard + patience)
     }
 
     /// `None` if the client has disconnected.
@@ -332,16 +341,35 @@ impl Protocol for Connection {
         result.map_err(|violation| self.refuse(violation, cx))
     }
 
+    fn skim<'a>(
+        &mut self,
+        input: &'a [u8],
+        scratch: &'a mut Scratch,
+        environment: &Environment,
+    ) -> Skimmed<'a> {
+        match &mut self.session {
+            Some(session) => session.skim(input, scratch, environment),
+            None => Skimmed::Nothing,
+        }
+    }
+
+    fn run_published(&mut self, run: &Run<'_>, outcome: Option<Outcome>, tally: &Tally) {
+        if let Some(session) = &mut self.session {
+            session.inbound.accept_run(run, outcome);
+            tally.control(0, run.count() as u64);
+        }
+    }
+
     fn wants_frames(&self) -> bool {
         self.session.as_ref().map_or_else(
             || !self.is_being_checked(),
             |session| {
-                !session.waits_for_disk() && session.awaited.is_none() && session.inbound.has_room()
+                !session.waits_for_disk() && session.awaited.is_none() && session.inbound.room() > 0
             },
         )
     }
 
-    fn client(&self) -> Option<&Rc<str>> {
+    fn client(&self) -> Option<&Arc<str>> {
         self.session.as_ref().map(|session| &session.client)
     }
 
@@ -415,6 +443,21 @@ impl Protocol for Connection {
             .is_some_and(|session| session.outbound.deliver(grants, delivery, None, now, out))
     }
 
+    fn manner(&self, grant: Grant, run: &Run<'_>, now: Now) -> Manner {
+        (self.session.as_ref()).map_or(Manner::Singly, |it| it.outbound.manner(grant, run, now))
+    }
+
+    fn deliver_run(
+        &mut self,
+        grant: Grant,
+        run: &Run<'_>,
+        now: Now,
+        out: &mut Writer<'_>,
+    ) -> Manner {
+        (self.session.as_mut())
+            .map_or(Manner::Singly, |session| session.outbound.deliver_run(grant, run, now, out))
+    }
+
     fn deliver_held(
         &mut self,
         (channel, custody): (Channel, Custody),
@@ -460,7 +503,7 @@ impl Protocol for Connection {
         } else {
             cx.last_heard
         });
-        if session.deadline.is_some_and(|deadline| deadline <= cx.now.instant) {
+        if session.deadline().is_some_and(|deadline| deadline <= cx.now.instant) {
             let violation =
                 Violation::new(ReasonCode::KeepAliveTimeout, "nothing came within the keep-alive");
             return Err(self.refuse(violation, cx));
@@ -470,7 +513,10 @@ impl Protocol for Connection {
 
     fn deadline(&self) -> Option<Instant> {
         let session = self.session.as_ref()?;
-        earliest(session.deadline, session.streams.as_ref().and_then(|streams| streams.deadline()))
+        earliest(
+            session.deadline(),
+            session.streams.as_ref().and_then(|streams| streams.deadline()),
+        )
     }
 
     fn close<'a>(

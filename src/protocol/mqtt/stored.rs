@@ -47,7 +47,7 @@ impl Session {
             return match kind {
                 AckKind::PubRec => self.outbound.received(ack, &mut cx.out),
                 AckKind::PubComp => self.outbound.completed(ack),
-                _ => self.outbound.acknowledged(ack),
+                _ => self.outbound.acknowledged(ack.packet_id, ack.reason.is_error()),
             };
         };
         let acknowledgement = match kind {

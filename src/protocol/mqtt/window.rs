@@ -51,9 +51,10 @@ impl Window {
         u16::MAX - self.reserved
     }
 
+    /// How many more deliveries it has room for.
     #[inline]
-    pub fn has_room(&self) -> bool {
-        self.quota > 0 && self.states.len() < self.ids().into()
+    pub fn room(&self) -> usize {
+        usize::from(self.quota).min(usize::from(self.ids()) - self.states.len())
     }
 
     #[inline]
@@ -61,6 +62,19 @@ impl Window {
         let state = if qos == Qos::ExactlyOnce { Awaiting::PubRec } else { Awaiting::PubAck };
         self.states.push_back(state);
         self.quota -= 1;
+        self.next_id()
+    }
+
+    /// For deliveries at QoS 1. All must be taken.
+    #[inline]
+    pub fn take_ids(&mut self, count: usize) -> impl Iterator<Item = PacketId> {
+        self.states.extend(std::iter::repeat_n(Awaiting::PubAck, count));
+        self.quota -= count as u16;
+        (0..count).map(|_| self.next_id())
+    }
+
+    #[inline]
+    fn next_id(&mut self) -> PacketId {
         let id = self.reserved + self.next + 1;
         self.next = if id == u16::MAX { 0 } else { self.next + 1 };
         PacketId::new(id).expect("it is past the reserved ones")
@@ -83,7 +97,8 @@ impl Window {
     #[inline]
     pub fn advance(&mut self, id: PacketId, expected: Awaiting, next: Awaiting) -> bool {
         let (ids, position) = (usize::from(self.ids()), usize::from(id.get() - self.reserved));
-        let newer = (usize::from(self.next) + ids - position) % ids;
+        let next_position = usize::from(self.next);
+        let newer = next_position + if position > next_position { ids } else { 0 } - position;
         let index = self.states.len().checked_sub(newer + 1);
         let Some(state) =
             index.map(|index| &mut self.states[index]).filter(|state| **state == expected)

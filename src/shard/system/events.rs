@@ -118,7 +118,8 @@ impl Server {
         let user = connection.user();
         let is_fault = cause != Cause::Gone || matches!(hangup, Some(Hangup::Fault(_)));
         // A load balancer's probe opens a socket and says nothing.
-        let is_client = connection.is_announced && connection.socket.in_process.is_none();
+        let is_client =
+            connection.is_announced && connection.socket.particulars().in_process.is_none();
         if cause == Cause::Shutdown || !(is_fault || is_client) {
             tracing::debug!(protocol, %peer, client, user, reason, detail, "a connection is closed");
         } else if connection.is_announced {

@@ -41,8 +41,9 @@ impl Engine {
             let ack = publish.ack.map(|token| (token, Outcome::Accepted));
             self.relay_to_queue(&message, Sender::Publisher(connection, ack));
         } else {
-            let ticket =
-                publish.ack.map(|token| self.issue_ticket(Holder::Connection(connection, token)));
+            let ticket = publish
+                .ack
+                .map(|token| self.issue_ticket(Holder::Connection(connection, token, 1)));
             self.send_to_queue(
                 id,
                 &message,

@@ -1,6 +1,8 @@
 //! Deliveries to a client: a head that is encoded once for all subscribers, and those that
 //! must wait.
 
+mod runs;
+
 use std::collections::VecDeque;
 
 use bytes::Bytes;
@@ -61,11 +63,18 @@ struct Terms {
     expires_at: Option<Timestamp>,
 }
 
-/// What a client with only plain subscriptions never needs.
+/// What a client that keeps up with plain subscriptions never needs.
 #[derive(Debug, Default)]
 struct Rare {
+    kept: VecDeque<Kept>,
     held: Vec<Kept>,
+    /// Of both.
+    kept_bytes: usize,
+    shared_bytes: usize,
     receipts: Receipts,
+    /// For what differs from one subscriber to the next: identifiers, and a head that gets an alias.
+    scratch: Vec<u8>,
+    aliases: Option<Box<Aliases>>,
 }
 
 #[derive(Debug)]
@@ -73,14 +82,7 @@ pub(super) struct Outbound {
     version: Version,
     window: Window,
     largest_packet: u32,
-    kept: VecDeque<Kept>,
-    /// Of those that are held, too.
-    kept_bytes: usize,
-    shared_bytes: usize,
     is_holding: bool,
-    /// For what differs from one subscriber to the next: identifiers, and a head that gets an alias.
-    scratch: Vec<u8>,
-    aliases: Option<Box<Aliases>>,
     rare: Option<Box<Rare>>,
 }
 
@@ -91,33 +93,42 @@ impl Outbound {
             version: *version,
             window: Window::new(properties.receive_maximum().unwrap_or(u16::MAX)),
             largest_packet: largest_packet.min(MAX_REMAINING_LEN as u32),
-            kept: VecDeque::new(),
-            kept_bytes: 0,
-            shared_bytes: 0,
             is_holding: false,
-            scratch: Vec::new(),
-            aliases: properties.topic_alias_maximum().and_then(Aliases::new),
-            rare: None,
+            rare: (properties.topic_alias_maximum().and_then(Aliases::new))
+                .map(|aliases| Box::new(Rare { aliases: Some(aliases), ..Rare::default() })),
         }
     }
 
+    #[inline]
+    fn rare(&mut self) -> &mut Rare {
+        self.rare.get_or_insert_default()
+    }
+
+    #[inline]
     pub fn kept_bytes(&self) -> usize {
-        self.kept_bytes
+        self.rare.as_ref().map_or(0, |rare| rare.kept_bytes)
     }
 
     pub fn memory(&self) -> usize {
         // Each has two small allocations of its own.
         const OVERHEAD: usize = 32;
-        self.kept_bytes - self.shared_bytes
-            + self.kept.len() * OVERHEAD
-            + (self.kept.capacity() - self.kept.len()) * size_of::<Kept>()
+        self.rare.as_deref().map_or(0, |Rare { kept, kept_bytes, shared_bytes, .. }| {
+            kept_bytes - shared_bytes
+                + kept.len() * OVERHEAD
+                + (kept.capacity() - kept.len()) * size_of::<Kept>()
+        })
     }
 
     /// Whether a delivery at `qos` would be written now, and not kept.
     #[inline]
     pub fn sends_at_once(&self, qos: Qos) -> bool {
-        !self.is_holding
-            && (qos == Qos::AtMostOnce || (self.kept.is_empty() && self.window.has_room()))
+        self.sends_so_many(qos, 1)
+    }
+
+    #[inline]
+    fn sends_so_many(&self, qos: Qos, count: usize) -> bool {
+        let is_first = || self.rare.as_ref().is_none_or(|rare| rare.kept.is_empty());
+        !self.is_holding && (qos == Qos::AtMostOnce || (is_first() && self.window.room() >= count))
     }
 
     /// Keeps every new delivery, at any QoS, until [`release`](Self::release).
@@ -133,7 +144,7 @@ impl Outbound {
             if self.sends_at_once(held.qos) {
                 self.write_kept(held, now, out);
             } else {
-                self.kept.push_back(held);
+                self.rare().kept.push_back(held);
             }
         }
     }
@@ -145,7 +156,7 @@ impl Outbound {
     }
 
     pub fn await_drain(&mut self, loan: Loan) {
-        self.rare.get_or_insert_default().receipts.draining.push(loan);
+        self.rare().receipts.draining.push(loan);
     }
 
     #[inline]
@@ -193,7 +204,7 @@ impl Outbound {
         let version = self.version;
         let is_taken = self.terms(&[grant], delivery, receipt, now).is_some_and(|terms| {
             for (name, value) in added.iter().filter(|_| version.is_v5()) {
-                mapping::write_user_property(delivery, name, value, &mut self.scratch);
+                mapping::write_user_property(delivery, name, value, &mut self.rare().scratch);
             }
             self.send(delivery.message, terms, receipt, now, out, |extra_properties, buffer| {
                 encode_head(delivery, (topic, extra_properties), version, terms, now, buffer);
@@ -220,14 +231,14 @@ impl Outbound {
         }
         // MQTT-3.3.4-2 and MQTT-3.3.4-4: one copy, at the highest QoS, with every identifier.
         let mut terms = Terms { qos: Qos::AtMostOnce, retain: false, meta: false, expires_at };
-        self.scratch.clear();
+        self.rare.iter_mut().for_each(|rare| rare.scratch.clear());
         for grant in grants {
             terms.qos = terms.qos.max(grant.qos.min(message.qos));
             terms.retain |= grant.retain_as_published && message.retain;
             terms.meta |= grant.meta;
             if let Some(identifier) = grant.identifier.filter(|_| self.version.is_v5()) {
-                let written =
-                    Property::SubscriptionIdentifier(identifier.get()).encode(&mut self.scratch);
+                let written = Property::SubscriptionIdentifier(identifier.get())
+                    .encode(&mut self.rare().scratch);
                 written.expect("the identifier came in this form");
             }
         }
@@ -249,7 +260,7 @@ impl Outbound {
         let mut waiting = Vec::new();
         let buffer = if must_wait { &mut waiting } else { out.bytes() };
         let start = buffer.len();
-        write_head(&self.scratch, buffer);
+        write_head(self.rare.as_ref().map_or(&[], |rare| &rare.scratch), buffer);
         let len = buffer.len() - start;
         // MQTT-3.1.2-25: a packet that is too large for the client is left out.
         if len == 0 || len + message.payload.len() > self.largest_packet as usize {
@@ -287,11 +298,11 @@ impl Outbound {
         out: &mut Writer<'_>,
     ) {
         let buffer = out.bytes();
-        if let Some(aliases) = &mut self.aliases
+        if let Some(Rare { aliases: Some(aliases), scratch, .. }) = self.rare.as_deref_mut()
             && buffer.len() - start + payload.len() + aliases::GROWTH
                 <= self.largest_packet as usize
         {
-            aliases.apply(buffer, start, payload.len(), &mut self.scratch);
+            aliases.apply(buffer, start, payload.len(), scratch);
         }
         if qos == Qos::AtMostOnce {
             self.give_back(receipt, Fate::Written);
@@ -303,7 +314,7 @@ impl Outbound {
             let id = self.window.take_id(qos);
             EncodedHead(&mut buffer[start..]).set_packet_id(id);
             if let Some(receipt) = receipt {
-                self.rare.get_or_insert_default().receipts.in_flight.insert(id, receipt);
+                self.rare().receipts.in_flight.insert(id, receipt);
             }
         }
         out.payload(payload);
@@ -312,33 +323,36 @@ impl Outbound {
     #[inline]
     fn give_back(&mut self, receipt: Option<Receipt>, fate: Fate) {
         if let Some(receipt) = receipt {
-            self.rare.get_or_insert_default().receipts.finished.push_back((receipt, fate));
+            self.rare().receipts.finished.push_back((receipt, fate));
         }
     }
 
     fn keep(&mut self, kept: Kept) {
-        self.kept_bytes += kept.len();
-        self.shared_bytes += kept.shared_len();
-        if self.is_holding {
-            self.rare.get_or_insert_default().held.push(kept);
+        let is_holding = self.is_holding;
+        let rare = self.rare();
+        rare.kept_bytes += kept.len();
+        rare.shared_bytes += kept.shared_len();
+        if is_holding {
+            rare.held.push(kept);
         } else {
-            self.kept.push_back(kept);
+            rare.kept.push_back(kept);
         }
     }
 
     fn uncount(&mut self, kept: &Kept) {
-        self.kept_bytes -= kept.len();
-        self.shared_bytes -= kept.shared_len();
+        let rare = self.rare();
+        rare.kept_bytes -= kept.len();
+        rare.shared_bytes -= kept.shared_len();
     }
 
+    #[inline]
     pub fn send_kept(&mut self, now: Now, out: &mut Writer<'_>) {
-        while self.window.has_room()
-            && let Some(kept) = self.kept.pop_front()
-        {
-            self.write_kept(kept, now, out);
-        }
-        if self.kept.is_empty() {
-            self.kept.shrink_to_fit();
+        while let Some(rare) = &mut self.rare {
+            match rare.kept.pop_front_if(|_| self.window.room() > 0) {
+                Some(kept) => self.write_kept(kept, now, out),
+                None if rare.kept.is_empty() => return rare.kept.shrink_to_fit(),
+                None => return,
+            }
         }
     }
 
@@ -378,34 +392,32 @@ impl Outbound {
                 Some(Receipt::Queue(Custody::Session { tag: own, is_repeat: true })) if *own == tag
             )
         };
-        let held = self.rare.as_mut().and_then(|rare| {
-            let index = rare.held.iter().take(REPEATS_WITHIN).position(is_answered)?;
-            Some(rare.held.remove(index))
-        });
-        let index = self.kept.iter().take(REPEATS_WITHIN).position(is_answered);
-        let kept = held.or_else(|| self.kept.remove(index?));
+        let Some(rare) = &mut self.rare else { return };
+        let held = rare.held.iter().take(REPEATS_WITHIN).position(is_answered);
+        let index = rare.kept.iter().take(REPEATS_WITHIN).position(is_answered);
+        let kept = held.map(|index| rare.held.remove(index)).or_else(|| rare.kept.remove(index?));
         kept.iter().for_each(|kept| self.uncount(kept));
     }
 
     /// Takes the last acknowledgement of a packet.
-    fn finish(&mut self, ack: &Ack<'_>, expected: Awaiting) {
-        if self.window.advance(ack.packet_id, expected, Awaiting::Nothing)
+    #[inline]
+    fn finish(&mut self, id: PacketId, expected: Awaiting, is_refused: bool) {
+        if self.window.advance(id, expected, Awaiting::Nothing)
             && let Some(rare) = &mut self.rare
         {
-            let is_refused = ack.reason.is_error() && expected != Awaiting::PubComp;
-            rare.receipts
-                .finish(ack.packet_id, if is_refused { Fate::Refused } else { Fate::Delivered });
+            rare.receipts.finish(id, if is_refused { Fate::Refused } else { Fate::Delivered });
         }
     }
 
-    pub fn acknowledged(&mut self, ack: &Ack<'_>) {
-        self.finish(ack, Awaiting::PubAck);
+    #[inline]
+    pub fn acknowledged(&mut self, id: PacketId, is_refused: bool) {
+        self.finish(id, Awaiting::PubAck, is_refused);
     }
 
     pub fn received(&mut self, ack: &Ack<'_>, out: &mut Writer<'_>) {
         let id = ack.packet_id;
         if ack.reason.is_error() {
-            return self.finish(ack, Awaiting::PubRec);
+            return self.finish(id, Awaiting::PubRec, true);
         }
         let is_known = [Awaiting::PubRec, Awaiting::PubComp]
             .into_iter()
@@ -414,7 +426,7 @@ impl Outbound {
     }
 
     pub fn completed(&mut self, ack: &Ack<'_>) {
-        self.finish(ack, Awaiting::PubComp);
+        self.finish(ack.packet_id, Awaiting::PubComp, false);
     }
 }
 
@@ -428,7 +440,8 @@ fn has_expired(expires_at: Option<Timestamp>, receipt: Option<Receipt>, now: Now
     expires_at.is_some_and(|expiry| expiry < now.wall) && !is_repeat(receipt)
 }
 
-fn layout(version: Version, is_acknowledged: bool, meta: bool) -> Layout {
+#[inline]
+pub(super) fn layout(version: Version, is_acknowledged: bool, meta: bool) -> Layout {
     match (version.is_v5(), meta, is_acknowledged) {
         (false, _, false) => Layout::Mqtt3,
         (false, _, true) => Layout::Mqtt3Acknowledged,
