@@ -25,7 +25,7 @@ use crate::client::{self, AsyncClient, Client};
 use crate::config::{Config, ConfigError};
 use crate::log::Sizes;
 use crate::mesh::Core;
-use crate::runtime::{DataDirectory, Gate, Shards, StartError};
+use crate::runtime::{DataDirectory, Gate, Shards, StartError, Waiting};
 use crate::shard::{Command, Settings};
 
 /// Why a broker could not start or reload, or stopped. It displays as one line, with the fix if there is one.
@@ -126,7 +126,13 @@ impl Broker {
         };
         let (authority, checker) =
             Authority::start(methods, hook).map_err(StartError::kernel("start a thread"))?;
-        let shards = Shards::start(settings, directory, services, (gate.clone(), checker.clone()))?;
+        let waiting = Waiting { spin_time: config.spin_time, gather_time: config.gather_time };
+        let shards = Shards::start(
+            (settings, waiting),
+            directory,
+            services,
+            (gate.clone(), checker.clone()),
+        )?;
         let control = shards.control();
         // Before any client, whose first message a declared stream must not miss.
         let opened = (control.ask(Core(0), Command::Policy).ok_or(Fault::Stopped.into()))

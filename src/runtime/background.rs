@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use std::future::poll_fn;
 use std::io;
 use std::os::fd::{AsRawFd, FromRawFd, IntoRawFd};
-use std::os::unix::net::UnixStream;
+
 use std::path::PathBuf;
 use std::pin::{Pin, pin};
 use std::rc::Rc;
@@ -13,15 +13,14 @@ use std::task::{Poll, Waker};
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
-use futures_io::AsyncRead;
-use glommio::io::{DmaFile, OpenOptions};
+
+use glommio::io::{BufferedFile, DmaFile, OpenOptions};
 use glommio::timer::Timer;
 use glommio::{Latency, LocalExecutor, LocalExecutorBuilder, Placement, Shares, TaskQueueHandle};
-use io_uring::types::{Fd, Timespec};
-use io_uring::{opcode, squeue};
+use rustix::event::{EventfdFlags, eventfd};
 
 use super::directory::DataDirectory;
-use super::ring::{Ring, Tag};
+use super::ring::Ring;
 use crate::log::{FileOp, FileOutput, FileResult, OpId};
 
 /// Beside the 1,000 of the queue that the shard's turn runs in.
@@ -40,9 +39,6 @@ const RING_DEPTH: usize = 32;
 /// The least that glommio takes. Its buffers are locked three times over.
 const IO_MEMORY: usize = 64 << 10;
 
-static NEVER: Timespec = Timespec::new().sec(1 << 30);
-static SIGNAL: u8 = 1;
-
 pub(super) fn executor() -> io::Result<LocalExecutor> {
     // The thread is pinned already.
     let builder = LocalExecutorBuilder::new(Placement::Unbound);
@@ -59,19 +55,20 @@ pub(super) struct Background {
     queue: TaskQueueHandle,
     in_flight: usize,
     finished: Rc<RefCell<Finished>>,
-    /// Glommio cannot wait on another ring, so that ring sends a byte here at its next completion.
-    bridge: (UnixStream, glommio::net::UnixStream),
-    is_bridge_armed: bool,
+    /// Glommio cannot wait on another ring, so it reads an eventfd that the ring signals. The read
+    /// outlasts a sleep that something else ends.
+    signal: Rc<BufferedFile>,
+    listening: Option<Pin<Box<dyn Future<Output = ()>>>>,
     gave_way: Instant,
 }
 
 impl Background {
     /// Must be called within the executor.
-    pub fn new() -> io::Result<Self> {
-        let (sender, receiver) = UnixStream::pair()?;
-        receiver.set_nonblocking(true)?;
-        // SAFETY: the descriptor is an open stream socket, and nothing else owns it.
-        let receiver = unsafe { glommio::net::UnixStream::from_raw_fd(receiver.into_raw_fd()) };
+    pub fn new(ring: &mut Ring) -> io::Result<Self> {
+        let signal = eventfd(0, EventfdFlags::CLOEXEC)?;
+        ring.signal_to(signal.as_raw_fd())?;
+        // SAFETY: the descriptor is open, and nothing else owns it.
+        let signal = Rc::new(unsafe { BufferedFile::from_raw_fd(signal.into_raw_fd()) });
         let queue = glommio::executor().create_task_queue(
             Shares::Static(SHARES),
             Latency::NotImportant,
@@ -81,8 +78,8 @@ impl Background {
             queue,
             in_flight: 0,
             finished: Rc::default(),
-            bridge: (sender, receiver),
-            is_bridge_armed: false,
+            signal,
+            listening: None,
             gave_way: Instant::now(),
         })
     }
@@ -119,6 +116,19 @@ impl Background {
         self.finished.borrow_mut().results.pop_front().inspect(|_| self.in_flight -= 1)
     }
 
+    /// Waits for what is in flight.
+    pub async fn finish(mut self) {
+        while self.is_busy() {
+            if self.poll().is_none() {
+                glommio::timer::sleep(Duration::from_millis(1)).await;
+            }
+        }
+        self.listening = None;
+        if let Some(signal) = Rc::into_inner(self.signal) {
+            signal.close().await.ok();
+        }
+    }
+
     pub fn is_busy(&self) -> bool {
         self.in_flight > 0
     }
@@ -146,29 +156,27 @@ impl Background {
 
     /// Submits to `ring`, and lets glommio run until either has a completion or `timeout` passes.
     pub async fn sleep(&mut self, ring: &mut Ring, timeout: Option<Duration>) {
-        // Sends complete as they are submitted, and are no reason to arm the bridge.
+        // Sends complete as they are submitted, and are no reason for a signal.
         ring.submit();
-        if !ring.has_completions() && !std::mem::replace(&mut self.is_bridge_armed, true) {
-            let next_completion = opcode::Timeout::new(&NEVER).count(1).build();
-            let signal = opcode::Send::new(Fd(self.bridge.0.as_raw_fd()), &SIGNAL, 1)
-                .flags(libc::MSG_NOSIGNAL);
-            ring.make_room(2);
-            // SAFETY: both point to statics.
-            unsafe {
-                ring.push(next_completion.flags(squeue::Flags::IO_HARDLINK), Tag::Ignored);
-                ring.push(signal.build(), Tag::Ignored);
-            }
+        if !ring.has_completions() {
+            ring.set_signalling(true);
+            // For what came just before.
             ring.submit();
         }
         if ring.has_completions() {
+            ring.set_signalling(false);
             return self.give_way().await;
         }
         let timeout = timeout.map_or(WATCHDOG, |timeout| timeout.min(WATCHDOG));
         let _watchdog = watchdog(timeout).await;
         let mut timer = pin!(Timer::new(timeout));
         poll_fn(|cx| {
-            let is_signalled = Pin::new(&mut self.bridge.1).poll_read(cx, &mut [0]).is_ready();
-            self.is_bridge_armed &= !is_signalled;
+            let listening = self.listening.get_or_insert_with(|| {
+                let signal = self.signal.clone();
+                Box::pin(async move { drop(signal.read_at(0, size_of::<u64>()).await) })
+            });
+            let is_signalled = listening.as_mut().poll(cx).is_ready();
+            self.listening.take_if(|_| is_signalled);
             let is_due = timer.as_mut().poll(cx).is_ready();
             let mut finished = self.finished.borrow_mut();
             if is_signalled || is_due || !finished.results.is_empty() {
@@ -179,6 +187,8 @@ impl Background {
             Poll::Pending
         })
         .await;
+        ring.set_signalling(false);
+        ring.submit();
     }
 }
 

@@ -15,7 +15,8 @@ use super::doorbell::Doorbell;
 use super::files::Files;
 use super::kernel::{Allowance, cpu_set};
 use super::ring::{Ring, Tag};
-use super::sockets::{Sockets, take_stream};
+use super::sockets::{Sockets, Started, take_stream};
+use super::waiting::{CROWD, Gathering, Waiting};
 use super::{Checker, Control, DataDirectory, Gate, Service, StartError};
 use crate::auth::LoginError;
 use crate::log::{Priority, Submission};
@@ -25,12 +26,16 @@ use crate::time::{Instant, earliest};
 
 /// How soon a full ring is tried again. Its reader is awake, but does not say when it has room.
 const RING_RETRY: Duration = Duration::from_micros(100);
+/// A send that nothing awaits does not end a sleep, so this is how late it may be found that its
+/// socket was full.
+const SEND_RETRY: Duration = Duration::from_millis(50);
 /// How long a stop waits for a disk that does not answer.
 const STOP_WITHIN: Duration = Duration::from_secs(10);
 
 /// What all the threads of a broker have in common.
 pub(super) struct Shared {
     pub settings: Settings,
+    pub waiting: Waiting,
     pub directory: Arc<DataDirectory>,
     pub allowance: Allowance,
     pub cpus: Vec<CoreId>,
@@ -62,6 +67,7 @@ struct Driver<'a> {
     sockets: Sockets,
     files: Files,
     background: Option<Background>,
+    gathering: Gathering,
     /// What the read of the doorbell writes to.
     rings_heard: Box<u64>,
 }
@@ -94,14 +100,19 @@ pub(super) fn run(shared: &Shared, own: Own, ready: impl FnOnce()) -> Result<(),
         sockets,
         files: Files::new(shared.directory.clone(), allowance.open_files),
         background: None,
+        gathering: Gathering::new(shared.waiting.gather_time),
         rings_heard: Box::new(0),
     };
     match executor {
         Some(executor) => executor.run(async move {
-            driver.background =
-                Some(Background::new().map_err(StartError::kernel("make a socket pair"))?);
+            driver.background = Some(
+                Background::new(&mut driver.ring).map_err(StartError::kernel("make an eventfd"))?,
+            );
             let result = driver.serve(ready).await;
-            driver.finish_background().await;
+            // Nothing may touch the directory once its lock is released.
+            if let Some(background) = driver.background.take() {
+                background.finish().await;
+            }
             result
         }),
         None => match std::pin::pin!(driver.serve(ready))
@@ -122,7 +133,9 @@ impl Driver<'_> {
             self.shard.begin_turn(now);
             self.ring.take_completions(&mut completions);
             completions.iter().for_each(|completion| self.complete(completion, now.instant));
-            self.gather();
+            let is_receive = |it: &&cqueue::Entry| matches!(Tag::of(it), Tag::Receive(_));
+            self.gathering.begin_turn(completions.iter().filter(is_receive).count(), now.instant);
+            self.take_mail();
             self.shard.end_turn();
             let mut deadline = self.dispatch(now.instant);
 
@@ -180,7 +193,7 @@ impl Driver<'_> {
     }
 
     /// Hands the shard what has come other than through the ring.
-    fn gather(&mut self) {
+    fn take_mail(&mut self) {
         while let Some((id, result)) =
             self.files.finished.pop_front().or_else(|| self.background.as_mut()?.poll())
         {
@@ -235,33 +248,69 @@ impl Driver<'_> {
 
     /// Submits the turn's operations, and sleeps unless there is more to do.
     async fn wait(&mut self, deadline: Option<Instant>, now: Instant) {
-        let mut may_sleep = deadline.is_none_or(|due| due > now) && self.files.finished.is_empty();
-        if may_sleep {
-            self.doorbell().announce_sleep();
-            may_sleep = !self.port.has_mail() && self.commands.is_empty();
+        let (sends, timeout) = (self.sockets.take_started(), deadline.map(|due| due - now));
+        let has_work = timeout.is_some_and(|it| it.is_zero()) || !self.files.finished.is_empty();
+        if has_work || self.gather(sends, timeout) || self.spin(timeout) {
+            if has_work {
+                self.ring.submit();
+            }
+            if let Some(background) = self.background.as_mut().filter(|it| it.is_busy()) {
+                background.give_way().await;
+            }
+            return;
         }
-        let timeout = deadline.map(|due| due - now);
+        let timeout = match self.shared.waiting.spin_time {
+            Duration::ZERO => timeout,
+            _ => deadline.map(|due| due - self.shared.clock.instant()),
+        };
+        self.doorbell().announce_sleep();
+        let may_sleep = !self.has_mail();
         match self.background.as_mut().filter(|background| background.is_busy()) {
             Some(background) if may_sleep => background.sleep(&mut self.ring, timeout).await,
             Some(background) => {
                 self.ring.submit();
                 background.give_way().await;
             }
-            None if may_sleep => self.ring.submit_and_wait(timeout),
+            None if may_sleep && sends.unawaited > 0 => {
+                let timeout = timeout.map_or(SEND_RETRY, |timeout| timeout.min(SEND_RETRY));
+                self.ring.submit_and_wait(sends.unawaited + 1, Some(timeout));
+            }
+            None if may_sleep => self.ring.submit_and_wait(1, timeout),
             None => self.ring.submit(),
         }
         self.doorbell().announce_waking();
     }
 
-    /// Nothing may touch the directory once its lock is released.
-    async fn finish_background(&mut self) {
-        while let Some(background) =
-            self.background.as_mut().filter(|background| background.is_busy())
-        {
-            if background.poll().is_none() {
-                glommio::timer::sleep(Duration::from_millis(1)).await;
-            }
+    fn has_mail(&self) -> bool {
+        self.port.has_mail() || !self.commands.is_empty()
+    }
+
+    /// Returns whether it has waited for a crowd. Mail waits too, and rings no doorbell.
+    #[inline]
+    fn gather(&mut self, sends: Started, timeout: Option<Duration>) -> bool {
+        let now = || self.shared.clock.instant();
+        let time = (!sends.has_more).then(|| self.gathering.begin(timeout, now)).flatten();
+        time.map(|time| self.ring.submit_and_wait(sends.all + CROWD, Some(time))).is_some()
+    }
+
+    /// Returns whether work came. Glommio's is found only by giving way, so that is not spun for.
+    #[inline]
+    fn spin(&mut self, timeout: Option<Duration>) -> bool {
+        let (spin_time, clock) = (self.shared.waiting.spin_time, self.shared.clock);
+        if spin_time.is_zero() || self.background.as_ref().is_some_and(Background::is_busy) {
+            return false;
         }
+        self.ring.submit();
+        let until = clock.instant() + timeout.map_or(spin_time, |timeout| timeout.min(spin_time));
+        while !self.ring.has_completions() && !self.has_mail() {
+            if self.ring.has_news() {
+                self.ring.submit();
+            } else if clock.instant() >= until {
+                return false;
+            }
+            std::hint::spin_loop();
+        }
+        true
     }
 }
 

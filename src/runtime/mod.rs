@@ -19,6 +19,7 @@ mod provided;
 mod ring;
 mod sockets;
 mod threads;
+mod waiting;
 
 pub use clock::thread_cpu_time;
 pub use directory::DataDirectory;
@@ -27,3 +28,4 @@ pub use gate::{Gate, LiveTransport};
 pub use kernel::{allowed_cpus, usable_memory};
 pub use sockets::{Service, listen};
 pub use threads::{Checker, Control, Shards};
+pub use waiting::Waiting;

@@ -1,13 +1,18 @@
 //! A shard's own io_uring, and the tags that say what each completion is for.
 
 use std::io;
+use std::os::fd::RawFd;
 use std::time::Duration;
 
 use io_uring::types::{CancelBuilder, SubmitArgs, Timespec};
-use io_uring::{IoUring, cqueue, opcode, squeue};
+use io_uring::{EnterFlags, IoUring, cqueue, opcode, squeue};
 
 use super::kernel::Allowance;
 use crate::engine::ConnectionId;
+
+/// From Linux 6.13, a call that finishes this many operations may leave more for the next.
+const FINISHED_IN_A_CALL: usize = 20;
+const COMPLETIONS_IN_A_TURN: usize = 256;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Tag {
@@ -57,6 +62,8 @@ pub(super) fn result_of(completion: &cqueue::Entry) -> io::Result<usize> {
         .map_err(|_| io::Error::from_raw_os_error(-completion.result()))
 }
 
+/// The kernel finishes operations, and receives, only within our calls to it. So it never interrupts
+/// a turn, and wakes a shard only once as many completions are near as that has asked for.
 pub(super) struct Ring {
     inner: IoUring,
     /// Operations whose last completion has not been taken.
@@ -67,11 +74,24 @@ impl Ring {
     pub fn new(allowance: &Allowance) -> io::Result<Self> {
         let inner = IoUring::builder()
             .setup_cqsize(allowance.completions)
-            .setup_coop_taskrun()
+            .setup_defer_taskrun()
+            .setup_taskrun_flag()
             .setup_single_issuer()
             .setup_submit_all()
             .build(allowance.submissions)?;
         Ok(Self { inner, in_flight: 0 })
+    }
+
+    /// Has `event` written to whenever there is something for [`submit`](Self::submit) to find, while
+    /// the ring is [`signalling`](Self::set_signalling).
+    pub fn signal_to(&mut self, event: RawFd) -> io::Result<()> {
+        self.set_signalling(false);
+        self.inner.submitter().register_eventfd(event)
+    }
+
+    pub fn set_signalling(&mut self, is_on: bool) {
+        let queue = self.inner.completion();
+        if is_on { queue.enable_eventfd() } else { queue.disable_eventfd() }
     }
 
     pub fn submitter(&self) -> io_uring::Submitter<'_> {
@@ -82,19 +102,13 @@ impl Ring {
     /// All memory that `entry` points to must stay valid until its last completion is taken, or
     /// [`cancel_all`](Self::cancel_all) has returned.
     pub unsafe fn push(&mut self, entry: squeue::Entry, tag: Tag) {
-        self.make_room(1);
+        while self.inner.submission().is_full() {
+            self.submit();
+        }
         // SAFETY: the caller keeps the memory valid.
         let pushed = unsafe { self.inner.submission().push(&entry.user_data(tag.pack())) };
         pushed.expect("room was made");
         self.in_flight += 1;
-    }
-
-    /// Linked entries must be submitted together.
-    pub fn make_room(&mut self, entries: usize) {
-        let capacity = self.inner.params().sq_entries() as usize;
-        while self.inner.submission().len() + entries > capacity {
-            self.submit();
-        }
     }
 
     pub fn cancel(&mut self, tag: Tag) {
@@ -106,18 +120,29 @@ impl Ring {
         unsafe { self.push(opcode::AsyncCancel2::new(matching).build(), Tag::Ignored) };
     }
 
+    /// Submits, and has the kernel finish what it can.
     pub fn submit(&mut self) {
-        check_enter(self.inner.submit());
+        let entries = self.inner.submission().len() as u32;
+        // SAFETY: no argument is passed by pointer.
+        check_enter(unsafe {
+            self.inner.submitter().enter::<()>(entries, 0, EnterFlags::GETEVENTS.bits(), None)
+        });
     }
 
-    /// Submits, and sleeps until there is a completion or `timeout` has passed.
-    pub fn submit_and_wait(&mut self, timeout: Option<Duration>) {
+    /// Submits, and sleeps until there are `wanted` completions or `timeout` has passed.
+    pub fn submit_and_wait(&mut self, wanted: usize, timeout: Option<Duration>) {
         check_enter(match timeout.map(Timespec::from) {
-            Some(timeout) => {
-                self.inner.submitter().submit_with_args(1, &SubmitArgs::new().timespec(&timeout))
-            }
-            None => self.inner.submit_and_wait(1),
+            Some(timeout) => self
+                .inner
+                .submitter()
+                .submit_with_args(wanted, &SubmitArgs::new().timespec(&timeout)),
+            None => self.inner.submit_and_wait(wanted),
         });
+    }
+
+    /// Whether a call to the kernel would find something. It takes none to ask.
+    pub fn has_news(&mut self) -> bool {
+        self.inner.submission().taskrun()
     }
 
     pub fn has_completions(&mut self) -> bool {
@@ -127,6 +152,13 @@ impl Ring {
     pub fn take_completions(&mut self, into: &mut Vec<cqueue::Entry>) {
         into.clear();
         into.extend(self.inner.completion());
+        let mut found = into.len();
+        while found >= FINISHED_IN_A_CALL && into.len() < COMPLETIONS_IN_A_TURN {
+            self.submit();
+            let queue = self.inner.completion();
+            found = queue.len();
+            into.extend(queue);
+        }
         self.in_flight -=
             into.iter().filter(|completion| !cqueue::more(completion.flags())).count();
     }
@@ -139,7 +171,7 @@ impl Ring {
             self.cancel_matching(CancelBuilder::any());
         }
         while self.in_flight > 0 {
-            self.submit_and_wait(None);
+            self.submit_and_wait(1, None);
             self.take_completions(&mut completions);
             completions.iter().for_each(&mut abandon);
         }

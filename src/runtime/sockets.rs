@@ -16,14 +16,14 @@ use super::{Gate, LiveTransport, StartError};
 use crate::buffer::Outbox;
 use crate::engine::ConnectionId;
 use crate::message::Origin;
-use crate::shard::{Handle, NetOp, Server, Socket};
+use crate::shard::{Handle, MOST_TAKEN, NetOp, Server, Socket};
 use crate::time::Instant;
 
 /// The kernel lowers it to `net.core.somaxconn`.
 const BACKLOG: i32 = 65_535;
 /// A socket takes no more while this much waits in it unsent. The kernel would otherwise keep
 /// megabytes for each client that does not read, outside any budget. What is in flight is not limited.
-const MOST_UNSENT: u32 = 128 << 10;
+const MOST_UNSENT: u32 = MOST_TAKEN as u32;
 const ACCEPT_AGAIN_AFTER: Duration = Duration::from_millis(250);
 /// The kernel tears down a killed broker's rings, and with them its listeners, only after the
 /// process has gone. So its successor may find a port still in use, for a moment.
@@ -96,6 +96,16 @@ struct Send {
     vectors: Option<Box<Vectors>>,
 }
 
+/// The sends that a turn has started.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Started {
+    pub all: usize,
+    /// Each has its completion as soon as it is submitted, and that can wait for the next turn.
+    pub unawaited: usize,
+    /// One is only a part of its outbox.
+    pub has_more: bool,
+}
+
 pub(super) struct Sockets {
     listeners: Vec<Listener>,
     /// The kernel gives the lowest free descriptor, so one this high means that few are left.
@@ -103,6 +113,7 @@ pub(super) struct Sockets {
     gate: Gate,
     buffers: ProvidedBuffers,
     sends: Slab<Send>,
+    started: Started,
     #[expect(clippy::vec_box, reason = "they are reused in place")]
     spare_vectors: Vec<Box<Vectors>>,
     /// Kept open until the entries that name them are submitted.
@@ -119,9 +130,14 @@ impl Sockets {
             gate,
             buffers: ProvidedBuffers::register(ring)?,
             sends: Slab::new(),
+            started: Started::default(),
             spare_vectors: Vec::new(),
             closing: Vec::new(),
         })
+    }
+
+    pub fn take_started(&mut self) -> Started {
+        std::mem::take(&mut self.started)
     }
 
     /// Starts accepting where that is due. Returns when it next will be.
@@ -217,11 +233,15 @@ impl Sockets {
         server: &mut Server,
     ) {
         let send = &mut self.sends[key];
-        if let Ok(len @ 1..) = result_of(completion) {
+        let taken = match completion.result() {
+            len @ 1.. => Some(len as usize),
+            error => (error == -libc::EAGAIN).then_some(0),
+        };
+        if let Some(len) = taken {
             send.sent += len;
             // The descriptor of a connection that is gone may be another's by now.
             if server.sent(send.connection, len) && send.sent < send.outbox.len() {
-                return self.send(key, ring);
+                return self.send(key, true, ring);
             }
         }
         let send = self.sends.remove(key);
@@ -229,12 +249,22 @@ impl Sockets {
         server.send_ended(send.connection, send.outbox);
     }
 
-    fn send(&mut self, key: usize, ring: &mut Ring) {
+    fn send(&mut self, key: usize, is_awaited: bool, ring: &mut Ring) {
         let send = &mut self.sends[key];
+        // A send for a last few bytes would cost as much as one for thousands.
+        let left = send.outbox.len() - send.sent;
+        let has_more = left > LARGEST_SEND + LARGEST_SEND / 4;
+        let mut room = if has_more { LARGEST_SEND } else { left };
+        let flags = libc::MSG_NOSIGNAL
+            | if has_more { libc::MSG_MORE } else { 0 }
+            | if is_awaited { 0 } else { libc::MSG_DONTWAIT };
+        self.started.all += 1;
+        self.started.unawaited += usize::from(!is_awaited);
+        self.started.has_more |= has_more;
         let entry = if let Some(bytes) = send.outbox.contiguous() {
-            let rest = &bytes[send.sent..bytes.len().min(send.sent + LARGEST_SEND)];
+            let rest = &bytes[send.sent..][..room];
             opcode::Send::new(Fd(send.socket), rest.as_ptr(), rest.len() as u32)
-                .flags(libc::MSG_NOSIGNAL)
+                .flags(flags)
                 .build()
         } else {
             let vectors = send.vectors.get_or_insert_with(|| {
@@ -244,7 +274,6 @@ impl Sockets {
                     .pop()
                     .unwrap_or_else(|| Box::new(Vectors { header, parts: Vec::new() }))
             });
-            let mut room = LARGEST_SEND;
             let part = |bytes: &[u8]| {
                 let iov_len = bytes.len().min(room);
                 room -= iov_len;
@@ -257,9 +286,7 @@ impl Sockets {
                 .extend(send.outbox.parts(send.sent).take(VECTORS_IN_A_SEND).map_while(part));
             vectors.header.msg_iov = vectors.parts.as_mut_ptr();
             vectors.header.msg_iovlen = vectors.parts.len() as _;
-            opcode::SendMsg::new(Fd(send.socket), &vectors.header)
-                .flags(libc::MSG_NOSIGNAL as u32)
-                .build()
+            opcode::SendMsg::new(Fd(send.socket), &vectors.header).flags(flags as u32).build()
         };
         // SAFETY: the bytes and vectors are on the heap, and `sends` keeps them until the completion.
         unsafe { ring.push(entry, Tag::Send(key)) };
@@ -290,7 +317,7 @@ impl Sockets {
                         sent: 0,
                         vectors: None,
                     });
-                    self.send(key, ring);
+                    self.send(key, server.awaits_send(connection), ring);
                 }
                 NetOp::EndSending(socket) => {
                     // SAFETY: the call takes no pointer. If it fails, the close follows soon anyway.

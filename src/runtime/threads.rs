@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use crossbeam::channel::{self, RecvTimeoutError, Sender};
 
+use super::Waiting;
 use super::clock::Clock;
 use super::doorbell::Doorbell;
 use super::driver::{self, Own, Shared};
@@ -94,7 +95,7 @@ pub struct Shards {
 impl Shards {
     /// Returns once every shard has recovered. The listeners wait for [`Command::Accept`].
     pub fn start(
-        settings: Settings,
+        (settings, waiting): (Settings, Waiting),
         directory: DataDirectory,
         mut listeners: Vec<Service>,
         (gate, checker): (Gate, Checker),
@@ -105,6 +106,7 @@ impl Shards {
         let shared = Arc::new(Shared {
             allowance: Allowance::for_cores(cores)?,
             settings,
+            waiting,
             directory: Arc::new(directory),
             cpus: allowed_cpus(),
             doorbells: doorbells.clone(),

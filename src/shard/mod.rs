@@ -30,6 +30,7 @@ pub use access::Applicant;
 pub use clients::{ClientChoice, ClientStatus};
 pub use command::{Answer, Command, CoreStatus, Reloaded};
 pub use memory::MemoryUse;
+pub use sends::MOST_TAKEN;
 pub use server::Server;
 pub use socket::{Handle, NetOp, Socket};
 pub use system::SystemNote;

@@ -6,7 +6,7 @@ use super::connections::{Connection, Life, Receiving};
 
 use super::input::publish_for;
 use super::{NetOp, Server};
-use crate::buffer::{Outbox, Pool};
+use crate::buffer::{Outbox, Pool, SHARE_FROM};
 use crate::engine::ConnectionId;
 use crate::protocol::{Cause, Hangup};
 use crate::time::{Instant, earliest};
@@ -25,6 +25,21 @@ const ORPHAN_TIME: Duration = Duration::from_secs(30);
 const RECEIVES_IN_A_TURN: usize = 256;
 
 impl Server {
+    /// Whether anything may be waiting for the send that the connection has just asked for to end. If
+    /// not, a driver need not run a turn for that alone.
+    #[inline]
+    pub fn awaits_send(&mut self, id: ConnectionId) -> bool {
+        // Below every level at which a protocol holds its output back.
+        let small = SHARE_FROM.min(self.connections.environment.limits.subscriber_queue / 8);
+        let is_last = |it: &mut Connection| {
+            it.is_open()
+                && it.departure.is_none()
+                && it.sending == Some(it.unsent())
+                && it.unsent() <= small
+        };
+        self.engine.watches_consumers() || !self.connections.get(id).is_some_and(is_last)
+    }
+
     /// The socket took `len` more bytes. Returns whether the connection still exists.
     pub fn sent(&mut self, id: ConnectionId, len: usize) -> bool {
         self.system.counts.bytes_sent += len as u64;

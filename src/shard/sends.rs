@@ -12,7 +12,8 @@ use crate::engine::ConnectionId;
 /// In bytes. A send counts for `SEND_COST` beside what the kernel can take of it at once.
 const TURN_BUDGET: usize = 1 << 20;
 const SEND_COST: usize = 16 << 10;
-const MOST_TAKEN: usize = 128 << 10;
+/// What a socket takes at once, and holds unsent.
+pub const MOST_TAKEN: usize = 128 << 10;
 /// A turn takes at least this part of the line, which bounds what gathers in the outboxes.
 const PARTS: usize = 64;
 /// An answer, or a lone small message, never waits.
