@@ -11,14 +11,17 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-RELEASE = Path(__file__).resolve().parents[2] / "target" / "release"
-BROKER_CPU, LOAD_CPU = sorted(os.sched_getaffinity(0))[:2]
+PROJECT = Path(__file__).resolve().parents[2]
+RELEASE = PROJECT / "target" / "release"
+# On a machine with one CPU they are the same.
+BROKER_CPU, LOAD_CPU = (sorted(os.sched_getaffinity(0)) * 2)[:2]
 ROUNDS = 3
 KEYS = {"P-256": "ec -pkeyopt ec_paramgen_curve:P-256", "RSA-2048": "rsa:2048"}
 
 
-def on(cpu: int, *command: object) -> list[str]:
-    return ["taskset", "--cpu-list", str(cpu), *map(str, command)]
+def on(cpus: int | str, *command: object) -> list[str]:
+    """Pins a command, which the kernel ends if this process ends first."""
+    return ["setpriv", "--pdeathsig=KILL", "taskset", "--cpu-list", str(cpus), *map(str, command)]
 
 
 def cpu_ns(pid: int) -> int:
@@ -54,14 +57,18 @@ def make_certificate(directory: Path, key: str = "P-256") -> list[str]:
 
 
 class Tercet:
-    """A broker with one shard and its default settings, but for `flags`."""
+    """A broker with its default settings, but for `flags`, and a shard for each of its CPUs."""
 
     def __init__(
-        self, data_dir: Path, binary: Path = RELEASE / "tercet", flags: Sequence[str] = ()
+        self,
+        data_dir: Path,
+        binary: Path = RELEASE / "tercet",
+        flags: Sequence[str] = (),
+        launcher: Sequence[str] = tuple(on(BROKER_CPU)),
     ) -> None:
         self.binary = binary
         self.log = data_dir.with_suffix(".log")
-        command = on(BROKER_CPU, binary, "serve", f"--data-dir={data_dir}", *flags)
+        command = [*launcher, str(binary), "serve", f"--data-dir={data_dir}", *flags]
         command += [f"--{name}=0" for name in ("mqtt", "kafka", "amqp", "http")]
         began = time.monotonic()
         with self.log.open("w") as log:
@@ -90,10 +97,13 @@ class Tercet:
 
 @contextmanager
 def tercet(
-    data_dir: Path, binary: Path = RELEASE / "tercet", flags: Sequence[str] = ()
+    data_dir: Path,
+    binary: Path = RELEASE / "tercet",
+    flags: Sequence[str] = (),
+    launcher: Sequence[str] = tuple(on(BROKER_CPU)),
 ) -> Iterator[Tercet]:
     """Ends with `kill -9`."""
-    broker = Tercet(data_dir, binary, flags)
+    broker = Tercet(data_dir, binary, flags, launcher)
     try:
         yield broker
     finally:

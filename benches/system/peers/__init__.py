@@ -1,0 +1,1 @@
+"""The brokers of the race: how each is installed, configured, started and stopped."""
