@@ -1,117 +1,143 @@
-//! What a load came to, as a row of a table or as JSON.
+//! What a load came to. Its JSON is this, field for field.
 
-use std::time::Duration;
+use std::time::UNIX_EPOCH;
 
-use serde::Serialize;
+use hdrhistogram::Histogram;
+use serde::{Deserialize, Serialize};
 
-use crate::ledger::{Faults, Ledger, Totals};
+use crate::ledger::{Faults, Intervals, Totals};
 use crate::load::{Load, Shape};
+use crate::machine::Machine;
+use crate::run::{Measurement, Outcome};
 
-#[derive(Debug, Serialize)]
+/// A thread that is busy for more of the time than this keeps the broker waiting.
+const SATURATED: f64 = 0.9;
+
+#[derive(Serialize)]
 pub struct Report {
+    pub label: Option<String>,
+    /// Of the load generator.
+    version: &'static str,
+    machine: Machine,
     pub load: Load,
     pub passed: bool,
-    /// From the first publish to the last delivery or acknowledgement.
-    seconds: f64,
+    /// When the measurement began, in seconds since the Unix epoch.
+    pub started_at: f64,
+    /// From then to the last delivery or acknowledgement.
+    pub seconds: f64,
+    /// Of the whole run, with its warm-up.
     #[serde(flatten)]
-    totals: Totals,
-    /// Of deliveries or, with no subscribers, of publishes.
-    messages_per_second: f64,
-    payload_bytes_per_second: f64,
-    latency_us: Option<Latency>,
+    pub totals: Totals,
+    /// Within `seconds`: deliveries or, with no subscribers, publishes or connections.
+    measured_messages: u64,
+    pub messages_per_second: f64,
+    pub payload_bytes_per_second: f64,
+    pub latency_us: Option<Latency>,
     pub faults: Faults,
+    pub load_was_limit: bool,
+    load_cpu_share: f64,
+    pub load_busy_share: f64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub broker: Option<BrokerCost>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub sweep: Option<Step>,
+    #[serde(skip)]
+    pub latencies: Intervals,
 }
 
-#[derive(Debug, Serialize)]
-struct Latency {
-    p50: f64,
-    p90: f64,
-    p99: f64,
-    p999: f64,
-    max: f64,
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct Latency {
+    pub p50: f64,
+    pub p90: f64,
+    pub p99: f64,
+    pub p999: f64,
+    pub max: f64,
+}
+
+impl Latency {
+    fn of(nanoseconds: &Histogram<u64>) -> Option<Self> {
+        let at = |quantile| nanoseconds.value_at_quantile(quantile) as f64 / 1e3;
+        let [p50, p90, p99, p999, max] = [0.5, 0.9, 0.99, 0.999, 1.0].map(at);
+        (!nanoseconds.is_empty()).then_some(Self { p50, p90, p99, p999, max })
+    }
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct BrokerCost {
+    pub cpu_ns_per_message: Option<f64>,
+    pub cpu_seconds: f64,
+    /// Of one core.
+    pub cpu_share: f64,
+    pub resident_bytes: u64,
+    pub peak_resident_bytes: u64,
+    /// How much the resident memory grew, which is negative if it shrank.
+    pub bytes_per_message: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub bytes_per_connection: Option<f64>,
+}
+
+impl BrokerCost {
+    fn of(load: &Load, measurement: &Measurement) -> Option<Self> {
+        let (usage, messages) = (measurement.broker.as_ref()?, measurement.messages);
+        let each = |amount: f64| (messages > 0).then(|| amount / messages as f64);
+        let growth = |from: u64| usage.resident as f64 - from as f64;
+        let at_rest = measurement.resident_at_rest.filter(|_| load.shape == Shape::Idle);
+        Some(Self {
+            cpu_ns_per_message: each(usage.cpu.as_nanos() as f64),
+            cpu_seconds: usage.cpu.as_secs_f64(),
+            cpu_share: usage.cpu.div_duration_f64(usage.elapsed),
+            resident_bytes: usage.resident,
+            peak_resident_bytes: usage.peak_resident,
+            bytes_per_message: each(growth(usage.first_resident)),
+            bytes_per_connection: at_rest.map(|from| growth(from) / load.subscribers as f64),
+        })
+    }
+}
+
+/// A load's place in a sweep.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct Step {
+    pub p99_limit_us: f64,
+    /// It kept the rate and the limit, and lost nothing.
+    pub is_within: bool,
+    pub is_best: bool,
 }
 
 impl Report {
-    pub fn new(load: Load, ledger: &Ledger, elapsed: Duration) -> Self {
-        let (totals, faults, seconds) = (ledger.totals, ledger.faults(), elapsed.as_secs_f64());
-        let messages = if load.subscribers == 0 { totals.sent } else { totals.delivered };
-        let messages_per_second = messages as f64 / seconds.max(1e-9);
-        let at = |quantile| ledger.latency.value_at_quantile(quantile) as f64 / 1e3;
-        let latency_us = (!ledger.latency.is_empty()).then(|| Latency {
-            p50: at(0.5),
-            p90: at(0.9),
-            p99: at(0.99),
-            p999: at(0.999),
-            max: at(1.0),
-        });
+    pub fn new(load: Load, label: Option<String>, outcome: Outcome) -> Self {
+        let Outcome { totals, faults, latencies, effort, measurement } = outcome;
+        let seconds = measurement.elapsed.as_secs_f64();
+        let messages_per_second = measurement.messages as f64 / seconds.max(1e-9);
+        let size = if load.shape.has_messages() { load.size } else { 0 };
+        // A thread that spins has all of its CPU whatever it does.
+        let busy = if load.spin { effort.busy } else { effort.busy.max(effort.cpu) };
+        let started = measurement.started.duration_since(UNIX_EPOCH).unwrap_or_default();
         Self {
+            label,
+            version: env!("CARGO_PKG_VERSION"),
+            machine: Machine::this(),
             passed: faults == Faults::default(),
+            started_at: started.as_secs_f64(),
             seconds,
             totals,
+            measured_messages: measurement.messages,
             messages_per_second,
-            payload_bytes_per_second: messages_per_second * load.size as f64,
-            latency_us,
+            payload_bytes_per_second: messages_per_second * size as f64,
+            latency_us: Latency::of(&latencies.total()),
             faults,
+            load_was_limit: busy > SATURATED,
+            load_cpu_share: effort.cpu,
+            load_busy_share: busy,
+            broker: BrokerCost::of(&load, &measurement),
+            sweep: None,
+            latencies,
             load,
         }
     }
 
-    pub fn row(&self) -> String {
-        let times = match self.latency_us {
-            Some(Latency { p50, p90, p99, p999, max }) => [p50, p90, p99, p999, max].map(time),
-            None => ["-"; 5].map(String::from),
-        };
-        let figures = [
-            grouped(self.totals.sent),
-            grouped(self.messages_per_second as u64),
-            format!("{:.1}", self.payload_bytes_per_second / 1e6),
-        ];
-        line(&self.load.route(), &figures, &times, &self.faults.to_string())
-    }
-}
-
-/// What the loads have in common, and the names of the columns.
-pub fn heading(load: &Load) -> String {
-    let Load { publishers, subscribers, size, qos, .. } = load;
-    let shape = match load.shape {
-        Shape::Pairs => "Pairs",
-        Shape::FanOut => "Fan-out",
-        Shape::FanIn => "Fan-in",
-    };
-    let (pace, since) = match load.rate {
-        Some(rate) => (format!("{} a second", grouped(rate.into())), "when a message was due"),
-        None => ("flat out".into(), "sending"),
-    };
-    let (rate, until) = match subscribers {
-        0 => ("sent/s", "its acknowledgement"),
-        _ => ("delivered/s", "delivery"),
-    };
-    let columns =
-        line("route", &["sent", rate, "MB/s"], &["p50", "p90", "p99", "p99.9", "max"], "check");
-    format!(
-        "{shape}, {publishers} publishing and {subscribers} subscribing, {size} B, QoS {qos}, \
-         {pace}.\nLatency is from {since} to {until}.\n\n{columns}"
-    )
-}
-
-fn line<T: AsRef<str>>(route: &str, figures: &[T; 3], times: &[T; 5], check: &str) -> String {
-    let [sent, rate, bytes] = figures.each_ref().map(T::as_ref);
-    let times: String = times.iter().map(|time| format!("{:>10}", time.as_ref())).collect();
-    format!("{route:<14}{sent:>12}{rate:>13}{bytes:>8}{times}  {check}")
-}
-
-fn time(micros: f64) -> String {
-    match micros {
-        ..1e3 => format!("{micros:.0} µs"),
-        ..1e5 => format!("{:.2} ms", micros / 1e3),
-        ..1e6 => format!("{:.0} ms", micros / 1e3),
-        _ => format!("{:.2} s", micros / 1e6),
-    }
-}
-
-fn grouped(number: u64) -> String {
-    match number {
-        ..1000 => number.to_string(),
-        _ => format!("{},{:03}", grouped(number / 1000), number % 1000),
+    /// Losing messages at a rate that is too high is what a sweep is there to find.
+    pub fn is_failure(&self) -> bool {
+        let excused = Faults { lost: 0, unacknowledged: 0, ..self.faults };
+        (if self.sweep.is_some() { excused } else { self.faults }) != Faults::default()
     }
 }

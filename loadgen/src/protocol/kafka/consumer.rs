@@ -8,8 +8,8 @@ use tercet::unstable::codec::kafka::messages::{FetchRequest, TopicName};
 
 use super::{Correlation, Leader, check, version};
 use crate::Result;
+use crate::net::MAX_FRAME;
 use crate::protocol::{Client, Port};
-use crate::socket::MAX_FRAME;
 
 /// The defaults of Kafka's own consumer.
 const MAX_WAIT_MS: i32 = 500;
@@ -36,7 +36,7 @@ impl Consumer {
         }
     }
 
-    fn take(&mut self, partition: i32, records: &[u8], port: &mut Port<'_>) -> Result<()> {
+    fn take(&mut self, partition: i32, records: &[u8], port: &mut Port<'_, '_>) -> Result<()> {
         let position = self.positions.get_mut(&partition);
         let position = position.ok_or("the broker sent a partition that was not asked for")?;
         for (index, batch) in batches(records).enumerate() {
@@ -62,7 +62,7 @@ impl Consumer {
 }
 
 impl Client for Consumer {
-    fn read(&mut self, input: &[u8], port: &mut Port<'_>) -> Result<Option<usize>> {
+    fn read(&mut self, input: &[u8], port: &mut Port<'_, '_>) -> Result<Option<usize>> {
         let response = self.correlation.read::<FetchRequest>(input, version::FETCH)?;
         let Some((response, len)) = response else { return Ok(None) };
         self.fetching = false;
@@ -74,7 +74,7 @@ impl Client for Consumer {
         Ok(Some(len))
     }
 
-    fn write(&mut self, port: &mut Port<'_>) -> Result<()> {
+    fn write(&mut self, port: &mut Port<'_, '_>) -> Result<()> {
         if std::mem::replace(&mut self.fetching, true) {
             return Ok(());
         }

@@ -3,8 +3,7 @@
 
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
-use std::io::{Read, Write};
-use std::net::{SocketAddr, TcpStream};
+use std::net::SocketAddr;
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -21,10 +20,13 @@ use tercet::unstable::codec::kafka::messages::{
 use tercet::unstable::codec::kafka::{Request, ResponseError, StrBytes};
 use tercet::unstable::engine::stream::FILTERS_CONFIG;
 
-use super::{Correlation, check, version};
+use super::{Correlation, Greeter, check, version};
+use crate::Result;
+use crate::endpoint::{Listener, Protocol};
+use crate::hop::Hop;
 use crate::load::Load;
+use crate::net::Line;
 use crate::protocol::{Client, Dial};
-use crate::{Result, endpoint, socket};
 
 const LATEST: i64 = -1;
 const DEFAULT_REPLICATION: i16 = -1;
@@ -33,7 +35,7 @@ const RETRY_AFTER: Duration = Duration::from_millis(100);
 
 /// A broker, and the partitions of one topic that it leads.
 pub struct Leader {
-    address: SocketAddr,
+    listener: Listener,
     pub topic: TopicName,
     /// Each one's end when the load began.
     pub partitions: BTreeMap<i32, i64>,
@@ -41,85 +43,83 @@ pub struct Leader {
 
 impl Leader {
     pub fn dial(&self, client: impl Client + 'static) -> Dial {
-        Dial { address: self.address, client: Box::new(client), lanes: self.partitions.len() }
+        let greeter = Greeter::new(&self.listener, Some(Box::new(client)));
+        Dial { lanes: self.partitions.len(), ..Dial::new(&self.listener, greeter) }
+    }
+
+    /// Those of its partitions that fall to one of a group's members, if any do.
+    pub fn share(&self, member: usize, members: usize) -> Option<Self> {
+        let mut partitions = self.partitions.clone();
+        partitions.retain(|&index, _| index as usize % members == member);
+        let (listener, topic) = (self.listener.clone(), self.topic.clone());
+        (!partitions.is_empty()).then_some(Self { listener, topic, partitions })
     }
 }
 
-/// Returns the leaders of each of the load's topics. A topic that exists is used as it is.
-pub fn prepare(bootstrap: SocketAddr, load: &Load) -> Result<Vec<Vec<Leader>>> {
-    let mut cluster = Cluster { bootstrap, patience: load.patience, brokers: BTreeMap::new() };
-    let name = |topic| TopicName(StrBytes::from_string(load.stream(topic)));
-    let names: Vec<_> = (0..load.topics()).map(name).collect();
-    cluster.create(&names, load)?;
-    names.iter().map(|name| cluster.await_leaders(name)).collect()
+/// The brokers of both ends of a load, each connected to when it is first needed.
+pub struct Clusters<'a> {
+    load: &'a Load,
+    brokers: BTreeMap<SocketAddr, (Line, Correlation)>,
 }
 
-struct Cluster {
-    bootstrap: SocketAddr,
-    patience: Duration,
-    brokers: BTreeMap<SocketAddr, (TcpStream, Correlation)>,
-}
+impl<'a> Clusters<'a> {
+    pub fn new(load: &'a Load) -> Self {
+        Self { load, brokers: BTreeMap::new() }
+    }
 
-impl Cluster {
+    /// Returns the leaders of a hop's topic, if this end of it is Kafka. A topic that exists is
+    /// used as it is.
+    pub fn prepare(&mut self, end: &Listener, hop: Hop<'_>) -> Result<Vec<Leader>> {
+        if end.protocol != Protocol::Kafka {
+            return Ok(Vec::new());
+        }
+        let name = TopicName(StrBytes::from_string(hop.stream()));
+        self.create(end, &name, hop)?;
+        self.await_leaders(end, &name)
+    }
+
     fn call<T: Request>(
         &mut self,
-        to: SocketAddr,
+        to: &Listener,
         version: i16,
         request: &T,
     ) -> Result<T::Response> {
-        let (stream, correlation) = match self.brokers.entry(to) {
+        let (line, correlation) = match self.brokers.entry(to.address) {
             Entry::Occupied(known) => known.into_mut(),
             Entry::Vacant(new) => {
-                let stream = socket::connect(to, self.patience)?;
-                stream.set_read_timeout(Some(self.patience))?;
-                new.insert((stream, Correlation::default()))
+                let line = Dial::new(to, Greeter::new(to, None)).open(self.load)?;
+                new.insert((line, Correlation::default()))
             }
         };
-        let (mut bytes, mut chunk) = (Vec::new(), [0; 16 << 10]);
-        correlation.write(&mut bytes, version, request)?;
-        stream.write_all(&bytes)?;
-        bytes.clear();
-        loop {
-            match stream
-                .read(&mut chunk)
-                .map_err(|error| format!("{to} did not answer: {error}"))?
-            {
-                0 => return Err(format!("{to} closed the connection").into()),
-                len => bytes.extend_from_slice(&chunk[..len]),
-            }
-            if let Some((response, _)) = correlation.read::<T>(&bytes, version)? {
-                return Ok(response);
-            }
-        }
+        correlation.write(&mut line.socket.output, version, request)?;
+        line.receive(|input, _| correlation.read::<T>(input, version))
     }
 
-    fn metadata(&mut self, topic: Option<&TopicName>) -> Result<MetadataResponse> {
+    fn metadata(&mut self, end: &Listener, topic: Option<&TopicName>) -> Result<MetadataResponse> {
         let topic = topic.map(|name| MetadataRequestTopic::default().with_name(Some(name.clone())));
         let request = MetadataRequest::default()
             .with_topics(Some(topic.into_iter().collect()))
             .with_allow_auto_topic_creation(false);
-        self.call(self.bootstrap, version::METADATA, &request)
+        self.call(end, version::METADATA, &request)
     }
 
-    fn create(&mut self, names: &[TopicName], load: &Load) -> Result<()> {
-        let topics = names.iter().enumerate().map(|(topic, name)| {
-            let filter = load.is_collected().then(|| {
-                CreatableTopicConfig::default()
-                    .with_name(StrBytes::from_static_str(FILTERS_CONFIG))
-                    .with_value(Some(StrBytes::from_string(format!("{}/+", load.topic(topic)))))
-            });
-            CreatableTopic::default()
-                .with_name(name.clone())
-                .with_num_partitions(load.partitions.into())
-                .with_replication_factor(DEFAULT_REPLICATION)
-                .with_configs(filter.into_iter().collect())
+    fn create(&mut self, end: &Listener, name: &TopicName, hop: Hop<'_>) -> Result<()> {
+        let filter = hop.is_collected().then(|| {
+            CreatableTopicConfig::default()
+                .with_name(StrBytes::from_static_str(FILTERS_CONFIG))
+                .with_value(Some(StrBytes::from_string(hop.filter())))
         });
+        let topic = CreatableTopic::default()
+            .with_name(name.clone())
+            .with_num_partitions(self.load.partitions.into())
+            .with_replication_factor(DEFAULT_REPLICATION)
+            .with_configs(filter.into_iter().collect());
         let request = CreateTopicsRequest::default()
-            .with_topics(topics.collect())
-            .with_timeout_ms(self.patience.as_millis() as i32);
-        let metadata = self.metadata(None)?;
-        let controller = address_of(&metadata, metadata.controller_id)?;
-        for topic in self.call(controller, version::CREATE_TOPICS, &request)?.topics {
+            .with_topics(vec![topic])
+            .with_timeout_ms(self.load.patience.as_millis() as i32);
+        let metadata = self.metadata(end, None)?;
+        let controller = broker(end, &metadata, metadata.controller_id)?;
+        for topic in self.call(&controller, version::CREATE_TOPICS, &request)?.topics {
             if topic.error_code != ResponseError::TopicAlreadyExists.code() {
                 let reason = topic.error_message.unwrap_or_default();
                 check("CreateTopics", topic.error_code)
@@ -130,18 +130,18 @@ impl Cluster {
     }
 
     /// In a cluster, a new topic takes a moment to reach the brokers that are to lead it.
-    fn await_leaders(&mut self, topic: &TopicName) -> Result<Vec<Leader>> {
-        let give_up = Instant::now() + self.patience;
+    fn await_leaders(&mut self, end: &Listener, topic: &TopicName) -> Result<Vec<Leader>> {
+        let give_up = Instant::now() + self.load.patience;
         loop {
-            match self.leaders(topic) {
+            match self.leaders(end, topic) {
                 Err(_) if Instant::now() < give_up => thread::sleep(RETRY_AFTER),
                 result => return result,
             }
         }
     }
 
-    fn leaders(&mut self, topic: &TopicName) -> Result<Vec<Leader>> {
-        let metadata = self.metadata(Some(topic))?;
+    fn leaders(&mut self, end: &Listener, topic: &TopicName) -> Result<Vec<Leader>> {
+        let metadata = self.metadata(end, Some(topic))?;
         let mut led = BTreeMap::<_, Vec<_>>::new();
         for described in &metadata.topics {
             check("Metadata", described.error_code)?;
@@ -153,16 +153,16 @@ impl Cluster {
             return Err(format!("topic {} has no partitions", topic.0).into());
         }
         let leader = |(id, partitions): (_, Vec<_>)| {
-            let address = address_of(&metadata, id)?;
-            let partitions = self.ends(address, topic, &partitions)?;
-            Ok(Leader { address, topic: topic.clone(), partitions })
+            let listener = broker(end, &metadata, id)?;
+            let partitions = self.ends(&listener, topic, &partitions)?;
+            Ok(Leader { listener, topic: topic.clone(), partitions })
         };
         led.into_iter().map(leader).collect()
     }
 
     fn ends(
         &mut self,
-        leader: SocketAddr,
+        leader: &Listener,
         topic: &TopicName,
         partitions: &[i32],
     ) -> Result<BTreeMap<i32, i64>> {
@@ -187,9 +187,9 @@ impl Cluster {
     }
 }
 
-fn address_of(metadata: &MetadataResponse, id: BrokerId) -> Result<SocketAddr> {
+fn broker(end: &Listener, metadata: &MetadataResponse, id: BrokerId) -> Result<Listener> {
     let broker = metadata.brokers.iter().find(|broker| broker.node_id == id);
     let broker = broker.ok_or_else(|| format!("Metadata does not list broker {}", id.0))?;
-    endpoint::look_up((broker.host.as_str(), u16::try_from(broker.port)?))
-        .map_err(|error| format!("the advertised host {}: {error}", broker.host).into())
+    end.sibling(&broker.host, u16::try_from(broker.port)?)
+        .map_err(|error| format!("the advertised host {error}").into())
 }

@@ -1,17 +1,19 @@
 //! A Kafka producer and consumer, each on one connection to one leader, with no group.
 
 mod consumer;
+mod greeter;
 mod leaders;
 mod producer;
 
 use bytes::Bytes;
 pub use consumer::Consumer;
-pub use leaders::{Leader, prepare};
+pub use greeter::Greeter;
+pub use leaders::{Clusters, Leader};
 pub use producer::Producer;
 use tercet::unstable::codec::kafka::{self, Request, ResponseError, StrBytes};
 
 use crate::Result;
-use crate::socket::MAX_FRAME;
+use crate::net::MAX_FRAME;
 
 /// Versions that Apache Kafka has served since 2.4 and serves in 4, so none is negotiated.
 mod version {
@@ -20,6 +22,7 @@ mod version {
     pub const LIST_OFFSETS: i16 = 4;
     pub const METADATA: i16 = 7;
     pub const PRODUCE: i16 = 7;
+    pub const SASL: i16 = 1;
 }
 
 /// Numbers a connection's requests, and checks that their responses keep that order.

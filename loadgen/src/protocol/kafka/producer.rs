@@ -52,7 +52,7 @@ impl Producer {
         }
     }
 
-    fn batch(&mut self, records: u64, port: &mut Port<'_>) -> Result<Bytes> {
+    fn batch(&mut self, records: u64, port: &mut Port<'_, '_>) -> Result<Bytes> {
         let timestamp = SystemTime::now().duration_since(UNIX_EPOCH)?.as_millis() as i64;
         let mut bytes = std::mem::take(&mut self.spare);
         bytes.clear();
@@ -79,7 +79,7 @@ impl Producer {
 }
 
 impl Client for Producer {
-    fn read(&mut self, input: &[u8], port: &mut Port<'_>) -> Result<Option<usize>> {
+    fn read(&mut self, input: &[u8], port: &mut Port<'_, '_>) -> Result<Option<usize>> {
         let response = self.correlation.read::<ProduceRequest>(input, version::PRODUCE)?;
         let Some((response, len)) = response else { return Ok(None) };
         let records = self.unanswered.pop_front().ok_or("the broker answered no request")?;
@@ -89,7 +89,7 @@ impl Client for Producer {
         Ok(Some(len))
     }
 
-    fn write(&mut self, port: &mut Port<'_>) -> Result<()> {
+    fn write(&mut self, port: &mut Port<'_, '_>) -> Result<()> {
         while port.may_send() && self.unanswered.len() < self.in_flight {
             let records = port.allowance.min(self.records_per_batch);
             let batch = self.batch(records, port)?;

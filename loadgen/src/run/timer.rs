@@ -3,7 +3,7 @@
 
 use std::io;
 use std::os::fd::{AsRawFd, OwnedFd};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use mio::unix::SourceFd;
 use mio::{Interest, Registry, Token};
@@ -12,20 +12,27 @@ use rustix::time::{
     timerfd_settime,
 };
 
-pub struct Timer(OwnedFd);
+pub struct Timer {
+    fd: OwnedFd,
+    set_for: Option<Instant>,
+}
 
 impl Timer {
     pub fn new(registry: &Registry, token: Token) -> io::Result<Self> {
         let fd = timerfd_create(TimerfdClockId::Monotonic, TimerfdFlags::CLOEXEC)?;
         registry.register(&mut SourceFd(&fd.as_raw_fd()), token, Interest::READABLE)?;
-        Ok(Self(fd))
+        Ok(Self { fd, set_for: None })
     }
 
     /// Setting it again clears it, so it is never read. A wait of zero would turn it off.
-    pub fn wake_after(&self, wait: Duration) -> io::Result<()> {
+    pub fn wake_at(&mut self, at: Instant, now: Instant) -> io::Result<()> {
+        let wait = at.saturating_duration_since(now);
+        if self.set_for.replace(at) == Some(at) && !wait.is_zero() {
+            return Ok(());
+        }
         let it_value = wait.max(Duration::from_nanos(1)).try_into().map_err(io::Error::other)?;
         let setting = Itimerspec { it_interval: Timespec::default(), it_value };
-        timerfd_settime(&self.0, TimerfdTimerFlags::empty(), &setting)?;
+        timerfd_settime(&self.fd, TimerfdTimerFlags::empty(), &setting)?;
         Ok(())
     }
 }
