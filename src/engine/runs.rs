@@ -13,7 +13,8 @@ use crate::buffer::SHARE_FROM;
 use crate::mesh::Core;
 use crate::message::{Delivery, Manner, MessageId, Qos, Run};
 
-/// From so many takers up, they share one copy of a long run.
+/// From so many takers up, they share one copy of a long run. So does another core, which would
+/// otherwise copy it again.
 const SHARE_AMONG: usize = 3;
 
 /// What became of the messages of a run that were taken.
@@ -115,7 +116,7 @@ impl Engine {
         let len = usize::from(run.parts[run.count() - 1].end);
         if run.len_of(run.count()) >= SHARE_FROM
             && !run.wire.is_shared()
-            && verbatim + cores.len() >= SHARE_AMONG
+            && (verbatim >= SHARE_AMONG || !cores.is_empty())
             && let Some(wire) = self.payloads.track(run.wire[..len].into())
         {
             self.work += len;

@@ -4,7 +4,7 @@
 
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
-use std::net::{IpAddr, Ipv6Addr, TcpStream};
+use std::net::{IpAddr, Ipv4Addr, TcpStream};
 use std::os::fd::AsRawFd;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
@@ -34,9 +34,16 @@ pub struct Gate(Arc<Mutex<Counts>>);
 #[derive(Debug, Default)]
 struct Counts {
     all: usize,
-    by_address: HashMap<Ipv6Addr, usize>,
+    by_address: HashMap<Host, usize>,
     most: Option<usize>,
     most_for_one: Option<usize>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+enum Host {
+    V4(Ipv4Addr),
+    /// One host can take any address of its /64.
+    V6([u8; 8]),
 }
 
 impl Gate {
@@ -61,7 +68,7 @@ impl Gate {
 pub(super) struct Admitted {
     stream: TcpStream,
     gate: Gate,
-    address: Option<Ipv6Addr>,
+    address: Option<Host>,
 }
 
 impl Handle for Admitted {
@@ -70,10 +77,9 @@ impl Handle for Admitted {
     }
 
     fn count_for(&mut self, peer: IpAddr) -> Result<(), &'static str> {
-        // One host can take any address of its /64.
         let address = match peer.to_canonical() {
-            IpAddr::V4(address) => address.to_ipv6_mapped(),
-            IpAddr::V6(address) => Ipv6Addr::from_bits(address.to_bits() >> 64 << 64),
+            IpAddr::V4(address) => Host::V4(address),
+            IpAddr::V6(address) => Host::V6(((address.to_bits() >> 64) as u64).to_be_bytes()),
         };
         let mut counts = lock(&self.gate.0);
         let present = counts.by_address.get(&address).copied().unwrap_or(0);

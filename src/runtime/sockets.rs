@@ -255,9 +255,7 @@ impl Sockets {
         let left = send.outbox.len() - send.sent;
         let has_more = left > LARGEST_SEND + LARGEST_SEND / 4;
         let mut room = if has_more { LARGEST_SEND } else { left };
-        let flags = libc::MSG_NOSIGNAL
-            | if has_more { libc::MSG_MORE } else { 0 }
-            | if is_awaited { 0 } else { libc::MSG_DONTWAIT };
+        let flags = libc::MSG_NOSIGNAL | if is_awaited { 0 } else { libc::MSG_DONTWAIT };
         self.started.all += 1;
         self.started.unawaited += usize::from(!is_awaited);
         self.started.has_more |= has_more;

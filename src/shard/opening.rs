@@ -10,6 +10,7 @@ use std::sync::Arc;
 
 use rustls::server::Acceptor;
 
+use super::socket::Ends;
 use super::transport::{Revocations, TlsConfig, certified_name};
 use super::{Server, Socket, Transport};
 use crate::codec::proxy::{self, Header};
@@ -103,9 +104,9 @@ impl Socket {
         };
         wire.drain(..len);
         if let Some(ends) = ends {
-            (self.peer, self.local) = (ends.source, ends.destination);
+            self.ends = Ends::new(ends.destination, ends.source);
         }
-        self.handle.count_for(self.peer.ip()).map(|()| true).map_err(Hangup::fault)
+        self.handle.count_for(self.ends.peer().ip()).map(|()| true).map_err(Hangup::fault)
     }
 }
 
@@ -171,7 +172,7 @@ impl Server {
             connection.opened = now;
         }
         let (wire, mut plain) = (std::mem::take(&mut opening.wire), pool.take());
-        if let Some(name) = opening.read_name(&wire, socket.local.ip()) {
+        if let Some(name) = opening.read_name(&wire, socket.ends.local().ip()) {
             socket.particulars_mut().advertised = Some(Arc::new(name));
         }
         socket.layer.as_mut()?.unwrap(&wire, &mut plain, pool);

@@ -126,7 +126,7 @@ impl Server {
             .memory
             .admit(socket.tls().is_some(), self.connections.environment.placement.cores())
         {
-            let (protocol, peer) = (socket.protocol.name(), socket.peer);
+            let (protocol, peer) = (socket.protocol.name(), socket.ends.peer());
             tracing::info!(%protocol, %peer, "a connection is refused: connections have their part of `memory`");
         } else if !self.is_stopping {
             let id = self.connections.insert(socket);

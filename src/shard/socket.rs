@@ -1,7 +1,7 @@
 //! Sockets as a shard sees them, and what it asks a driver to do with them.
 
 use std::fmt::Debug;
-use std::net::{IpAddr, SocketAddr};
+use std::net::{IpAddr, SocketAddr, SocketAddrV4};
 use std::sync::Arc;
 
 use super::opening::Opening;
@@ -33,9 +33,42 @@ pub struct Socket {
     /// is before the first frame.
     pub(super) opening: Option<Box<Opening>>,
     /// The client's connection, as any PROXY header gives it.
-    pub local: SocketAddr,
-    pub peer: SocketAddr,
+    pub(super) ends: Ends,
     particulars: Option<Box<Particulars>>,
+}
+
+/// The two addresses of a connection, in a quarter of their usual room if they are IPv4.
+#[derive(Debug)]
+pub(super) enum Ends {
+    V4([SocketAddrV4; 2]),
+    Other(Box<[SocketAddr; 2]>),
+}
+
+impl Ends {
+    pub fn new(local: SocketAddr, peer: SocketAddr) -> Self {
+        match (local, peer) {
+            (SocketAddr::V4(local), SocketAddr::V4(peer)) => Self::V4([local, peer]),
+            _ => Self::Other(Box::new([local, peer])),
+        }
+    }
+
+    #[inline]
+    fn get(&self, end: usize) -> SocketAddr {
+        match self {
+            Self::V4(ends) => ends[end].into(),
+            Self::Other(ends) => ends[end],
+        }
+    }
+
+    #[inline]
+    pub fn local(&self) -> SocketAddr {
+        self.get(0)
+    }
+
+    #[inline]
+    pub fn peer(&self) -> SocketAddr {
+        self.get(1)
+    }
 }
 
 /// What only some sockets have.
@@ -60,8 +93,7 @@ impl Socket {
             protocol,
             layer: transport.layer(),
             opening: Opening::of(transport, protocol),
-            local,
-            peer,
+            ends: Ends::new(local, peer),
             particulars: (transport.advertised.clone())
                 .map(|name| Box::new(Particulars { advertised: Some(name), ..Default::default() })),
         }

@@ -2,8 +2,6 @@
 
 use std::collections::BTreeMap;
 
-use smallvec::SmallVec;
-
 use crate::engine::queue::QueueId;
 use crate::engine::{Channel, ConnectionId, Grant};
 
@@ -39,13 +37,14 @@ impl Recipient {
 
 #[derive(Debug)]
 pub(super) enum Recipients {
-    Few(SmallVec<[(Recipient, Grant); 1]>),
+    One(Recipient, Grant),
+    Few(Vec<(Recipient, Grant)>),
     Many(BTreeMap<Recipient, Grant>),
 }
 
 impl Default for Recipients {
     fn default() -> Self {
-        Self::Few(SmallVec::new())
+        Self::Few(Vec::new())
     }
 }
 
@@ -53,6 +52,7 @@ impl Recipients {
     #[inline]
     pub fn is_empty(&self) -> bool {
         match self {
+            Self::One(..) => false,
             Self::Few(list) => list.is_empty(),
             Self::Many(tree) => tree.is_empty(),
         }
@@ -61,7 +61,7 @@ impl Recipients {
     #[inline]
     pub fn copy_to(&self, out: &mut Vec<(Recipient, Grant)>) {
         match self {
-            Self::Few(list) if let [only] = list[..] => out.push(only),
+            Self::One(recipient, grant) => out.push((*recipient, *grant)),
             Self::Few(list) => out.extend_from_slice(list),
             Self::Many(tree) => {
                 out.extend(tree.iter().map(|(recipient, grant)| (*recipient, *grant)))
@@ -72,6 +72,23 @@ impl Recipients {
     /// Sets or removes a recipient's grant, and returns the one that it had.
     pub fn set(&mut self, recipient: Recipient, grant: Option<Grant>) -> Option<Grant> {
         let list = match (&mut *self, grant) {
+            (Self::One(only, had), _) => {
+                let (only, had) = (*only, *had);
+                *self = match grant {
+                    Some(grant) if only == recipient => Self::One(only, grant),
+                    None if only == recipient => Self::default(),
+                    Some(grant) if only < recipient => {
+                        Self::Few(vec![(only, had), (recipient, grant)])
+                    }
+                    Some(grant) => Self::Few(vec![(recipient, grant), (only, had)]),
+                    None => return None,
+                };
+                return (only == recipient).then_some(had);
+            }
+            (Self::Few(list), Some(grant)) if list.is_empty() => {
+                *self = Self::One(recipient, grant);
+                return None;
+            }
             (Self::Few(list), _) => list,
             (Self::Many(tree), Some(grant)) => return tree.insert(recipient, grant),
             (Self::Many(tree), None) => return tree.remove(&recipient),

@@ -3,7 +3,7 @@
 //! Interest goes out first. A subscription takes effect, and is answered, in one step once every
 //! core has heard: so no later publish misses it, and no message comes before the answer.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::VecDeque;
 use std::rc::Rc;
 
 use foldhash::fast::FixedState;
@@ -33,16 +33,19 @@ struct Filters {
 /// What one client's subscriptions come to.
 #[derive(Clone, Copy, Debug, Default)]
 pub(in crate::engine) struct Quota {
-    count: usize,
+    count: u32,
     /// Each level of a wildcard filter may be a node on every core.
-    levels: usize,
+    levels: u32,
 }
 
 impl Quota {
     /// Counts one more filter, unless that would pass a limit.
     pub fn take(&mut self, filter: &str, limits: &Limits) -> bool {
-        let fits = self.count < limits.subscriptions
-            && self.levels + levels(filter) <= limits.filter_levels;
+        let fits = (self.count as usize) < limits.subscriptions
+            && self
+                .levels
+                .checked_add(levels(filter))
+                .is_some_and(|all| all as usize <= limits.filter_levels);
         fits.then(|| self.add(filter)).is_some()
     }
 
@@ -61,13 +64,44 @@ impl Filters {
     }
 }
 
-fn levels(filter: &str) -> usize {
-    filter.split('/').count()
+fn levels(filter: &str) -> u32 {
+    filter.split('/').count() as u32
+}
+
+/// Each connection's filters, at its own place in the table of connections. A connection ends its
+/// subscriptions before it gives that place up.
+#[derive(Debug, Default)]
+struct ByConnection(Vec<Option<(u32, Filters)>>);
+
+impl ByConnection {
+    fn get(&self, id: ConnectionId) -> Option<&Filters> {
+        let (generation, filters) = self.0.get(id.index as usize)?.as_ref()?;
+        (*generation == id.generation).then_some(filters)
+    }
+
+    fn get_mut(&mut self, id: ConnectionId) -> Option<&mut Filters> {
+        let (generation, filters) = self.0.get_mut(id.index as usize)?.as_mut()?;
+        (*generation == id.generation).then_some(filters)
+    }
+
+    fn get_or_insert(&mut self, id: ConnectionId) -> &mut Filters {
+        let index = id.index as usize;
+        self.0.resize_with(self.0.len().max(index + 1), || None);
+        let (generation, filters) =
+            self.0[index].get_or_insert_with(|| (id.generation, Filters::default()));
+        debug_assert_eq!(*generation, id.generation);
+        filters
+    }
+
+    fn remove(&mut self, id: ConnectionId) -> Option<Filters> {
+        let place = self.0.get_mut(id.index as usize)?;
+        place.take_if(|(generation, _)| *generation == id.generation).map(|(_, filters)| filters)
+    }
 }
 
 #[derive(Debug)]
 pub(in crate::engine) struct Subscriptions {
-    by_connection: BTreeMap<ConnectionId, Filters>,
+    by_connection: ByConnection,
     pending: VecDeque<Pending>,
     /// How many subscriptions, pending ones too, stand behind each interest.
     interests: HashMap<Interest, usize, FixedState>,
@@ -78,7 +112,7 @@ pub(in crate::engine) struct Subscriptions {
 impl Subscriptions {
     pub fn new(seed: u64) -> Self {
         Self {
-            by_connection: BTreeMap::new(),
+            by_connection: ByConnection::default(),
             pending: VecDeque::new(),
             interests: HashMap::with_hasher(FixedState::with_seed(seed)),
             announced: Barrier::default(),
@@ -94,7 +128,7 @@ impl Engine {
         filters: Vec<(String, Grant)>,
     ) {
         // Refused before any other core hears of them. A connection has one request at a time.
-        let held = self.subscriptions.by_connection.entry(subscriber.connection).or_default();
+        let held = self.subscriptions.by_connection.get_or_insert(subscriber.connection);
         let mut quota = held.quota;
         let mut fits = |(filter, _): &(String, Grant)| {
             held.position(subscriber.channel, filter).is_ok() || quota.take(filter, &self.limits)
@@ -126,7 +160,7 @@ impl Engine {
 
     /// Returns whether there is now one more subscription.
     fn activate(&mut self, subscriber: Subscriber, filter: &str, grant: Grant) -> bool {
-        let Some(held) = self.subscriptions.by_connection.get_mut(&subscriber.connection) else {
+        let Some(held) = self.subscriptions.by_connection.get_mut(subscriber.connection) else {
             return false;
         };
         let found = held.position(subscriber.channel, filter);
@@ -156,7 +190,7 @@ impl Engine {
     }
 
     fn unsubscribe_from(&mut self, subscriber: Subscriber, filter: &str) -> bool {
-        let filters = self.subscriptions.by_connection.get_mut(&subscriber.connection);
+        let filters = self.subscriptions.by_connection.get_mut(subscriber.connection);
         let removed = filters.and_then(|filters| {
             let index = filters.position(subscriber.channel, filter).ok()?;
             filters.quota.give_back(filter);
@@ -166,14 +200,14 @@ impl Engine {
     }
 
     pub(in crate::engine) fn filters_of(&self, subscriber: Subscriber) -> Vec<String> {
-        let all = self.subscriptions.by_connection.get(&subscriber.connection).into_iter();
+        let all = self.subscriptions.by_connection.get(subscriber.connection).into_iter();
         let own =
             all.flat_map(|it| &it.in_order).filter(|(channel, _)| *channel == subscriber.channel);
         own.map(|(_, filter)| filter.to_string()).collect()
     }
 
     fn is_subscribed(&self, subscriber: Subscriber) -> bool {
-        self.subscriptions.by_connection.get(&subscriber.connection).is_some_and(|filters| {
+        self.subscriptions.by_connection.get(subscriber.connection).is_some_and(|filters| {
             filters
                 .in_order
                 .binary_search_by_key(&subscriber.channel, |(channel, _)| *channel)
@@ -183,7 +217,7 @@ impl Engine {
 
     pub(in crate::engine) fn unsubscribe_all(&mut self, connection: ConnectionId) {
         for (channel, filter) in
-            self.subscriptions.by_connection.remove(&connection).unwrap_or_default().in_order
+            self.subscriptions.by_connection.remove(connection).unwrap_or_default().in_order
         {
             self.remove_subscription(Subscriber { connection, channel }, &filter);
         }

@@ -25,7 +25,8 @@ struct Unacknowledged {
 
 #[derive(Debug, Default)]
 pub(super) struct Inbound {
-    unacknowledged: InOrder<Unacknowledged>,
+    /// From its first publish above QoS 0.
+    unacknowledged: Option<Box<InOrder<Unacknowledged>>>,
     rare: Option<Box<Rare>>,
 }
 
@@ -65,7 +66,11 @@ impl Inbound {
             // MQTT-4.3.3-10: until its PUBREL, the same id is the same message.
             let is_repeat = kind == AckKind::PubRec && !self.rare().unreleased.insert(id);
             let outcome = is_repeat.then_some(Outcome::Accepted);
-            ack = Some(self.unacknowledged.push(Unacknowledged { id, kind, outcome }));
+            ack = Some(self.unacknowledged.get_or_insert_default().push(Unacknowledged {
+                id,
+                kind,
+                outcome,
+            }));
             if is_repeat {
                 return Ok(Step::Done);
             }
@@ -88,15 +93,17 @@ impl Inbound {
 
     #[inline]
     pub fn accept_run(&mut self, run: &Run<'_>, outcome: Option<Outcome>) {
-        self.unacknowledged.extend(run.parts.iter().map(|part| Unacknowledged {
-            id: PacketId::new(run.number(part)).expect("its outline had an id"),
-            kind: AckKind::PubAck,
-            outcome,
+        self.unacknowledged.get_or_insert_default().extend(run.parts.iter().map(|part| {
+            Unacknowledged {
+                id: PacketId::new(run.number(part)).expect("its outline had an id"),
+                kind: AckKind::PubAck,
+                outcome,
+            }
         }));
     }
 
     pub fn next_token(&self) -> Token {
-        self.unacknowledged.next_token()
+        self.unacknowledged.as_ref().map_or(Token(0), |it| it.next_token())
     }
 
     fn rare(&mut self) -> &mut Rare {
@@ -139,11 +146,11 @@ impl Inbound {
 
     /// How many more publishes may wait for their acknowledgements.
     pub fn room(&self) -> usize {
-        UNACKNOWLEDGED - self.unacknowledged.len()
+        UNACKNOWLEDGED - self.unacknowledged.as_ref().map_or(0, |it| it.len())
     }
 
     pub fn published(&mut self, token: Token, outcome: Outcome) {
-        if let Some(waiting) = self.unacknowledged.get_mut(token) {
+        if let Some(waiting) = self.unacknowledged.as_mut().and_then(|it| it.get_mut(token)) {
             waiting.outcome = Some(outcome);
             // MQTT-4.3.3-9: the id is free, so a repeat that is on its way is a new message.
             if waiting.kind == AckKind::PubRec
@@ -161,8 +168,10 @@ impl Inbound {
         reasons: Reasons,
         out: &mut Writer<'_>,
     ) -> Result<(), Hangup> {
-        while let Some(Unacknowledged { id, kind, outcome: Some(outcome) }) =
-            self.unacknowledged.pop_if(|waiting| waiting.outcome.is_some())
+        while let Some(Unacknowledged { id, kind, outcome: Some(outcome) }) = self
+            .unacknowledged
+            .as_mut()
+            .and_then(|it| it.pop_if(|waiting| waiting.outcome.is_some()))
         {
             if outcome == Outcome::Accepted {
                 kind.encode(id, ReasonCode::Success, version, out.bytes());

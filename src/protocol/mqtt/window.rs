@@ -21,7 +21,8 @@ pub(super) enum Awaiting {
 #[derive(Debug)]
 pub(super) struct Window {
     /// Ids are used in turn, so these are the ids before the next, oldest first.
-    states: VecDeque<Awaiting>,
+    #[expect(clippy::box_collection, reason = "an idle connection must be small")]
+    states: Option<Box<VecDeque<Awaiting>>>,
     /// The ids after `reserved` are its own, and the next is this many past the first of them.
     reserved: u16,
     next: u16,
@@ -34,7 +35,7 @@ pub(super) struct Window {
 
 impl Window {
     pub fn new(quota: u16) -> Self {
-        Self { states: VecDeque::new(), reserved: 0, next: 0, quota, tagged: None }
+        Self { states: None, reserved: 0, next: 0, quota, tagged: None }
     }
 
     /// Must come before the first delivery.
@@ -54,13 +55,14 @@ impl Window {
     /// How many more deliveries it has room for.
     #[inline]
     pub fn room(&self) -> usize {
-        usize::from(self.quota).min(usize::from(self.ids()) - self.states.len())
+        usize::from(self.quota)
+            .min(usize::from(self.ids()) - self.states.as_ref().map_or(0, |it| it.len()))
     }
 
     #[inline]
     pub fn take_id(&mut self, qos: Qos) -> PacketId {
         let state = if qos == Qos::ExactlyOnce { Awaiting::PubRec } else { Awaiting::PubAck };
-        self.states.push_back(state);
+        self.states.get_or_insert_default().push_back(state);
         self.quota -= 1;
         self.next_id()
     }
@@ -68,7 +70,7 @@ impl Window {
     /// For deliveries at QoS 1. All must be taken.
     #[inline]
     pub fn take_ids(&mut self, count: usize) -> impl Iterator<Item = PacketId> {
-        self.states.extend(std::iter::repeat_n(Awaiting::PubAck, count));
+        self.states.get_or_insert_default().extend(std::iter::repeat_n(Awaiting::PubAck, count));
         self.quota -= count as u16;
         (0..count).map(|_| self.next_id())
     }
@@ -99,15 +101,15 @@ impl Window {
         let (ids, position) = (usize::from(self.ids()), usize::from(id.get() - self.reserved));
         let next_position = usize::from(self.next);
         let newer = next_position + if position > next_position { ids } else { 0 } - position;
-        let index = self.states.len().checked_sub(newer + 1);
-        let Some(state) =
-            index.map(|index| &mut self.states[index]).filter(|state| **state == expected)
+        let Some(states) = &mut self.states else { return false };
+        let index = states.len().checked_sub(newer + 1);
+        let Some(state) = index.map(|index| &mut states[index]).filter(|state| **state == expected)
         else {
             return false;
         };
         *state = next;
         self.quota += u16::from(next == Awaiting::Nothing);
-        while self.states.pop_front_if(|state| *state == Awaiting::Nothing).is_some() {}
+        while states.pop_front_if(|state| *state == Awaiting::Nothing).is_some() {}
         true
     }
 }

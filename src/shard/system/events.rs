@@ -80,7 +80,7 @@ impl Connection {
     /// Its protocol, its address, and who it says it is.
     pub(in crate::shard) fn identity(&self) -> (&'static str, SocketAddr, &str) {
         let client = self.protocol.client().map_or("", |client| client);
-        (self.socket.protocol.name(), self.socket.peer, client)
+        (self.socket.protocol.name(), self.socket.ends.peer(), client)
     }
 
     pub(in crate::shard) fn user(&self) -> Option<&str> {

@@ -10,6 +10,7 @@ mod negotiated;
 mod overload;
 mod rates;
 mod retained;
+mod runs;
 mod streams;
 mod system;
 mod through_streams;
