@@ -3,11 +3,10 @@
 import json
 import os
 import resource
-import signal
 import subprocess
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
@@ -16,12 +15,13 @@ RELEASE = PROJECT / "target" / "release"
 # On a machine with one CPU they are the same.
 BROKER_CPU, LOAD_CPU = (sorted(os.sched_getaffinity(0)) * 2)[:2]
 ROUNDS = 3
+# The kernel ends such a command if this process ends first.
+TETHERED = ("setpriv", "--pdeathsig=KILL")
 KEYS = {"P-256": "ec -pkeyopt ec_paramgen_curve:P-256", "RSA-2048": "rsa:2048"}
 
 
 def on(cpus: int | str, *command: object) -> list[str]:
-    """Pins a command, which the kernel ends if this process ends first."""
-    return ["setpriv", "--pdeathsig=KILL", "taskset", "--cpu-list", str(cpus), *map(str, command)]
+    return [*TETHERED, "taskset", "--cpu-list", str(cpus), *map(str, command)]
 
 
 def cpu_ns(pid: int) -> int:
@@ -80,6 +80,10 @@ class Tercet:
         assert words == ["ready"], self.log.read_text()
         self.start_seconds = time.monotonic() - began
 
+    def close(self) -> None:
+        self.process.kill()
+        self.process.communicate()
+
     def url(self, protocol: str) -> str:
         return f"{protocol}://{self.addresses[protocol]}"
 
@@ -95,20 +99,14 @@ class Tercet:
         self.manage("stream", "create", name, *(f"--config={config}" for config in configs))
 
 
-@contextmanager
 def tercet(
     data_dir: Path,
     binary: Path = RELEASE / "tercet",
     flags: Sequence[str] = (),
     launcher: Sequence[str] = tuple(on(BROKER_CPU)),
-) -> Iterator[Tercet]:
+) -> closing[Tercet]:
     """Ends with `kill -9`."""
-    broker = Tercet(data_dir, binary, flags, launcher)
-    try:
-        yield broker
-    finally:
-        broker.process.send_signal(signal.SIGKILL)
-        broker.process.communicate()
+    return closing(Tercet(data_dir, binary, flags, launcher))
 
 
 def loadgen(*arguments: object) -> dict[str, Any]:

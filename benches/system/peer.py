@@ -8,9 +8,10 @@ import tempfile
 from contextlib import closing
 from pathlib import Path
 
-from harness import allow_open_files
 from peers.entrant import BrokerError
 from peers.packaged import packaged
+
+from harness import allow_open_files
 
 
 def main() -> None:

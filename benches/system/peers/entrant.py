@@ -33,6 +33,7 @@ class Entrant(ABC):
     syncs = True
     # Whether it compiles its code as it runs, and so must be warmed up.
     needs_warming = False
+    is_cold = True
 
     def install(self) -> None:  # noqa: B027
         """Does nothing if it is installed."""

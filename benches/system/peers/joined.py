@@ -37,6 +37,7 @@ class Running(Joined):
             raise BrokerError(f"{title!r} has no process {pid!r}")
         if os.sched_getaffinity(int(pid)) != {BROKER_CPU}:
             raise BrokerError(f"start {title!r} with `taskset -c {BROKER_CPU}`, as the others are")
+        self.needs_warming = Path("/proc", pid, "comm").read_text() == "java\n"
         self.serving = Serving(int(pid), {it: f"{it}://{address}" for it in self.protocols})
 
     @contextmanager

@@ -10,12 +10,13 @@ from contextlib import ExitStack, contextmanager
 from functools import cached_property
 from pathlib import Path
 
-from harness import BROKER_CPU, on
 from kafka_wire import TIMEOUT_MS, Api, array, request, response
+from wire import PATIENCE, text
+
+from harness import BROKER_CPU, on
 from peers.entrant import KAFKA, BrokerError, Entrant, Serving, loopback
 from peers.packages import INSTALLED, install_once, require
 from peers.process import free_ports, resumed, running
-from wire import PATIENCE, text
 
 VERSION = "4.4.0"
 JAVA = ["java", "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn", "-cp", f"{INSTALLED}/kafka/*"]

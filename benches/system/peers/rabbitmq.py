@@ -9,10 +9,11 @@ from functools import cached_property
 from pathlib import Path
 
 from kafka_wire import sized
+from wire import PATIENCE, read
+
 from peers.entrant import AMQP, BrokerError, Entrant, Serving, loopback
 from peers.packages import INSTALLED, from_conda_forge
 from peers.process import free_ports, resumed, running
-from wire import PATIENCE, read
 
 VERSION = "4.2.5"
 HOME = INSTALLED / "rabbitmq"
