@@ -1,13 +1,14 @@
 //! Where a broker's HTTP API is, and the TLS that reaches it.
 
 use std::fmt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::str::FromStr;
 use std::sync::Arc;
 
 use ureq::tls::{Certificate, ClientCert, PemItem, PrivateKey, RootCerts, TlsConfig, parse_pem};
 
 use super::Failure;
+use super::tls_files::TlsFiles;
 
 /// `[http://|https://]HOST:PORT`, or a port alone for loopback. The host is kept as it was typed,
 /// since it is what a certificate is checked against.
@@ -41,20 +42,13 @@ pub struct Endpoint {
     /// The broker's HTTP address, with https:// for TLS
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:8383")]
     http: Place,
-    /// Use TLS, and trust only the authorities in this PEM file, not the system's
-    #[arg(long, value_name = "FILE")]
-    ca_file: Option<PathBuf>,
-    /// Use TLS, and present the certificate in this PEM file
-    #[arg(long, value_name = "FILE")]
-    cert_file: Option<PathBuf>,
-    /// The certificate's key, if it is in a PEM file of its own
-    #[arg(long, value_name = "FILE", requires = "cert_file")]
-    key_file: Option<PathBuf>,
+    #[command(flatten)]
+    files: TlsFiles,
 }
 
 impl Endpoint {
     fn is_tls(&self) -> bool {
-        self.http.is_tls.unwrap_or(self.ca_file.is_some() || self.cert_file.is_some())
+        self.http.is_tls.unwrap_or(self.files.are_given())
     }
 
     pub fn url(&self, path: &str) -> String {
@@ -63,19 +57,19 @@ impl Endpoint {
 
     pub fn tls(&self) -> Result<TlsConfig, Failure> {
         if !self.is_tls() {
-            return match self.ca_file.is_some() || self.cert_file.is_some() {
+            return match self.files.are_given() {
                 true => Err("a certificate file needs https://, and --http says http://".into()),
                 false => Ok(TlsConfig::default()),
             };
         }
-        let roots = match &self.ca_file {
+        let roots = match &self.files.ca_file {
             Some(file) => certificates(file)?,
             None => (rustls_native_certs::load_native_certs().certs.iter())
                 .map(|root| Certificate::from_der(root).to_owned())
                 .collect(),
         };
-        let own = self.cert_file.as_ref().map(|chain| {
-            let file = self.key_file.as_ref().unwrap_or(chain);
+        let own = self.files.cert_file.as_ref().map(|chain| {
+            let file = self.files.key_file.as_ref().unwrap_or(chain);
             let key = PrivateKey::from_pem(&read(file)?)
                 .map_err(|_| format!("{file:?} holds no PEM private key"))?;
             Ok::<_, Failure>(ClientCert::new_with_certs(&certificates(chain)?, key))

@@ -24,6 +24,7 @@ mod stream;
 mod subscribe;
 mod systemd;
 mod terminal;
+mod tls_files;
 mod user;
 
 use std::io;

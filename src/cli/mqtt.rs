@@ -8,6 +8,7 @@ use std::time::Duration;
 use tercet::client::{Client, Error, Event, Options, Qos, Tls, Version};
 
 use super::login::Login;
+use super::tls_files::TlsFiles;
 use super::{Failure, address};
 
 const DEFAULT_SESSION_EXPIRY: Duration = Duration::from_secs(24 * 60 * 60);
@@ -41,15 +42,8 @@ pub struct Mqtt {
     /// Use TLS, and trust the system's authorities
     #[arg(long)]
     tls: bool,
-    /// Use TLS, and trust only the authorities in this PEM file
-    #[arg(long, value_name = "FILE")]
-    ca_file: Option<PathBuf>,
-    /// Use TLS, and present the certificate in this PEM file
-    #[arg(long, value_name = "FILE")]
-    cert_file: Option<PathBuf>,
-    /// The certificate's key, if it is in a PEM file of its own
-    #[arg(long, value_name = "FILE", requires = "cert_file")]
-    key_file: Option<PathBuf>,
+    #[command(flatten)]
+    files: TlsFiles,
 }
 
 impl Mqtt {
@@ -63,11 +57,11 @@ impl Mqtt {
         options.user = self.login.user();
         options.password =
             self.password.as_deref().or_else(|| self.login.password()).map(Into::into);
-        if self.tls || self.ca_file.is_some() || self.cert_file.is_some() {
+        if self.tls || self.files.are_given() {
             let tls = options.tls.insert(Tls::default());
-            tls.ca_file.clone_from(&self.ca_file);
-            tls.certificate_file.clone_from(&self.cert_file);
-            tls.key_file.clone_from(&self.key_file);
+            tls.ca_file.clone_from(&self.files.ca_file);
+            tls.certificate_file.clone_from(&self.files.cert_file);
+            tls.key_file.clone_from(&self.files.key_file);
         }
         let address = self.mqtt.clone();
         options.observer = Some(Arc::new(move |event| {

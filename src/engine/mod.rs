@@ -6,6 +6,7 @@
 
 pub mod access;
 mod barrier;
+mod caller;
 mod counters;
 mod deferred;
 mod delivery;
@@ -41,11 +42,11 @@ pub use request::*;
 
 use slab::Slab;
 
+use self::caller::Caller;
 use self::pressure::Bottleneck;
-use self::queue::Word;
 use self::routing::{Recipient, Routes, Subscriber, Subscriptions};
 use self::stream::{Catalog, PartitionId, Streams};
-use crate::auth::{Declared, Denial, Permit, Policy};
+use crate::auth::{Declared, Policy};
 use crate::buffer::Meter;
 use crate::config::{Limits, SyncMode};
 use crate::log::{StorageError, Store};
@@ -287,114 +288,6 @@ impl Engine {
         self.store.begin_turn(now);
     }
 
-    /// Carries out what a connection asked for in one call. Returns the first thing that it may not do.
-    pub fn submit(
-        &mut self,
-        connection: ConnectionId,
-        permit: &Permit,
-        requests: impl IntoIterator<Item = (Token, Request)>,
-    ) -> Option<Denial> {
-        self.streams.inflated = 0;
-        for (token, mut request) in requests {
-            let caller = Caller { core: self.placement.here(), connection, token };
-            match self.gate(permit, &mut request) {
-                Ok(()) => self.request(caller, permit, request),
-                Err(denial) => self.decline(caller, &request, denial),
-            }
-        }
-        self.access.denial.take()
-    }
-
-    fn request(&mut self, caller: Caller, permit: &Permit, request: Request) {
-        let Caller { connection, token, .. } = caller;
-        match request {
-            Request::Open(opening) => self.open_session(caller, *opening, permit),
-            Request::Check(check) => self.queue_check(connection, token, check),
-            Request::Session(request) => self.serve_session_request(caller, request),
-            Request::Join { channel, group, grant, window } => {
-                self.join(caller, channel, *group, (grant, window));
-            }
-            Request::Leave(channel, group) => self.leave(caller, channel, *group),
-            Request::Settle(loan, verdict) => self.settle(connection, loan, verdict),
-            Request::Queue(asked) => self.ask_queue(caller, asked),
-            Request::Credit(channel, queue, credit) => {
-                self.tell_as_member(
-                    queue,
-                    Subscriber { connection, channel },
-                    Word::Credit(credit),
-                );
-            }
-            Request::Cancel(channel, queue) => {
-                self.tell_as_member(queue, Subscriber { connection, channel }, Word::Cancel);
-            }
-            Request::Subscribe(channel, filters) => match self.sessions.stored(connection) {
-                Some(session) => self.subscribe_session(session, caller, filters),
-                None => self.subscribe(Subscriber { connection, channel }, token, filters),
-            },
-            Request::Unsubscribe(channel, filters) => match self.sessions.stored(connection) {
-                Some(session) => self.unsubscribe_session(session, caller, filters),
-                None => {
-                    let found = self.unsubscribe(Subscriber { connection, channel }, &filters);
-                    self.reply(caller, Reply::Unsubscribed(found));
-                }
-            },
-            Request::NewProducer => {
-                let id = self.new_producer_id();
-                self.reply(caller, Reply::Producer(id));
-            }
-            Request::Transaction(ref asked) => {
-                self.ask(self.placement.owner(Slot::of_name(&asked.0)), caller, request);
-            }
-            Request::Group(ref asked) => {
-                self.ask(self.placement.owner(Slot::of_name(&asked.0)), caller, request);
-            }
-            Request::ListTransactions(core) | Request::ListGroups(core) => {
-                self.ask(core, caller, request)
-            }
-            Request::CreateStream(_) | Request::ChangeStream(_) | Request::Access(_) => {
-                self.ask(self.placement.owner(Slot::FIRST), caller, request)
-            }
-            Request::Partition(partition, request) => {
-                match self.admit(partition, request, permit) {
-                    Ok(request) => self.ask(
-                        self.owner_of(partition),
-                        caller,
-                        Request::Partition(partition, request),
-                    ),
-                    Err(reply) => reply.into_iter().for_each(|reply| self.reply(caller, reply)),
-                }
-            }
-        }
-    }
-
-    fn ask(&mut self, owner: Core, caller: Caller, request: Request) {
-        let Caller { connection, token, .. } = caller;
-        match request {
-            _ if owner != self.placement.here() => {
-                self.post.send(owner, Note::Request { connection, token, request });
-            }
-            Request::Access(asked) => self.serve_access(caller, asked),
-            Request::CreateStream(new) => self.create_stream(caller, *new),
-            Request::ChangeStream(change) => self.change_stream(caller, *change),
-            Request::Transaction(asked) => self.serve_transaction(asked.0, caller, asked.1),
-            Request::ListTransactions(_) => self.list_transactions(caller),
-            Request::Group(asked) => self.serve_group(asked.0, caller, asked.1),
-            Request::ListGroups(_) => self.list_groups(caller),
-            Request::Partition(partition, request) => {
-                self.serve_partition(partition, caller, request)
-            }
-            _ => unreachable!("only requests about owned state are passed on"),
-        }
-    }
-
-    fn reply(&mut self, Caller { core, connection, token }: Caller, reply: Reply) {
-        if core == self.placement.here() {
-            self.events.push_back(Event::Reply { connection, token, reply });
-        } else {
-            self.post.send(core, Note::Reply { connection, token, reply });
-        }
-    }
-
     fn tell_others(&mut self, note: impl Fn() -> Note) {
         self.placement.others().for_each(|core| self.post.send(core, note()));
     }
@@ -405,73 +298,6 @@ impl Engine {
         self.catch_ups.cancel_all(Recipient::all_of(connection));
         self.unsubscribe_all(connection);
         self.pardon(Recipient::all_of(connection));
-    }
-
-    /// The note is handled in [`handle_note`](Self::handle_note).
-    pub fn receive(&mut self, from: Core, note: Note) {
-        self.inbox.push_back((from, note));
-    }
-
-    /// Handles the oldest note, unless there is none or `work` has reached `budget`. The rest keep
-    /// their order, and their senders' credit bounds them.
-    pub fn handle_note(&mut self, budget: usize, consumers: &mut impl Consumers) -> bool {
-        let Some((from, note)) = self.inbox.pop_front_if(|_| self.work < budget) else {
-            return false;
-        };
-        let here = self.placement.here();
-        match note {
-            Note::Parcel(mut parcel) => {
-                if self.unpack(from, &mut parcel, budget, consumers) {
-                    self.post.give_back(from, parcel);
-                } else {
-                    self.inbox.push_front((from, Note::Parcel(parcel)));
-                }
-            }
-            Note::Returned { parcel, .. } => {
-                if self.post.take_back(from, parcel) {
-                    self.release(Bottleneck::Mesh(from));
-                }
-            }
-            Note::Settled { tickets, is_stored } => {
-                tickets.into_iter().for_each(|ticket| self.settle_ticket(ticket, is_stored));
-            }
-            Note::Hold { publisher, is_held } => self.tell_hold(here, publisher, is_held),
-            Note::Interest { interest, is_wanted } => {
-                self.routes.set_interest(from, interest, is_wanted)
-            }
-            Note::Refusing { filter, is_refused } => self.routes.count_refusal(&filter, is_refused),
-            Note::Queues(notes) => {
-                notes.into_iter().for_each(|note| self.handle_queue_note(from, note, consumers));
-            }
-            Note::Listing(change) => self.apply_listing_change(change),
-            Note::Policy(change) => self.adopt_policy(*change),
-            Note::Ping(barrier) => self.post.send(from, Note::Pong(barrier)),
-            Note::Pong(barrier) => self.barriers.answered(barrier),
-            Note::Request { connection, token, request } => {
-                self.ask(here, Caller { core: from, connection, token }, request);
-            }
-            Note::Reply { connection, token, reply } => {
-                self.events.push_back(Event::Reply { connection, token, reply });
-            }
-            Note::Stream(note) => self.handle_stream_note(note),
-            Note::Transaction(note) => self.handle_txn_note(from, *note),
-            Note::Available(is_available) => self.unavailable.set(from, !is_available),
-            Note::SpoolDamaged => self.damaged_spools.set(from, true),
-            Note::Damaged(partition) => drop(self.damaged.insert(partition)),
-            Note::RetainedFull(is_full) => self.shelf.full.set(from, is_full),
-            Note::SettleRetained(settlement) => self.settle_for(from, settlement),
-            Note::RetainedSettled(settlement) => self.catch_ups.settlements.answered(settlement),
-            Note::ReadRetained { recipient, serial, filter, from: first } => {
-                let page = self.retained_page(&filter, first);
-                self.post.send(from, Note::Retained { recipient, serial, page });
-            }
-            Note::Retained { recipient, serial, page } => {
-                self.catch_ups.take_page(recipient, serial, page)
-            }
-            Note::Ready => self.count_ready_core(),
-            Note::NextRound => self.begin_next_round(),
-        }
-        true
     }
 
     /// Cheaper than `has_events`, and enough after a call that could make nothing else due.
@@ -594,12 +420,4 @@ impl Engine {
             && self.queues.is_flushed()
             && !self.spool.has_open_batch()
     }
-}
-
-/// Where a reply goes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-struct Caller {
-    core: Core,
-    connection: ConnectionId,
-    token: Token,
 }

@@ -1,6 +1,6 @@
 //! Keeps a core within its share of the memory budget.
 //!
-//! Nothing is counted on the path of a message. The core looks at all that it holds only when it has
+//! A message adds only to a count of work. The core looks at all that it holds only when it has
 //! done enough work since the last look to have used a good part of what was free, and then tightens
 //! its limits by degrees. `docs/limits.md` tells it from the outside.
 

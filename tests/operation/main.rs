@@ -10,4 +10,5 @@ mod logins;
 mod support;
 mod tls;
 mod users;
+mod waiting;
 mod wire;

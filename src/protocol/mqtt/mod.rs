@@ -4,6 +4,8 @@
 
 mod aliases;
 mod connect;
+mod control;
+mod goodbye;
 mod inbound;
 mod login;
 pub mod mapping;
@@ -21,6 +23,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use self::connect::Greeting;
+use self::control::count;
 use self::inbound::Inbound;
 use self::outbound::Outbound;
 use self::queues::Queues;
@@ -32,8 +35,7 @@ use super::{Cause, Context, Environment, Hangup, Protocol, Scratch, Skimmed, Ste
 use crate::auth::Denial;
 use crate::buffer::{Slice, Writer};
 use crate::codec::mqtt::{
-    self as codec, AckKind, ConnAck, DecodeError, Disconnect, FixedHeader, PINGRESP, Packet,
-    PacketType, ReasonCode, Version,
+    self as codec, DecodeError, FixedHeader, Packet, PacketType, ReasonCode, Version,
 };
 use crate::engine::{
     Acknowledgement, Channel, ConsumerNews, Custody, Grant, Outcome, Publish, Reply, Request,
@@ -112,53 +114,6 @@ impl Connection {
         Self::default()
     }
 
-    /// Says why, as far as the version can.
-    #[cold]
-    fn refuse(&self, Violation(reason, detail): Violation, cx: &mut Context<'_>) -> Hangup {
-        self.say_goodbye(reason, login::told(reason, &detail), cx);
-        Hangup::Fault(detail.into())
-    }
-
-    fn say_goodbye(&self, reason: ReasonCode, detail: &str, cx: &mut Context<'_>) {
-        use ReasonCode::*;
-        let encode = |properties: codec::Properties<'_>, out: &mut Vec<u8>| match (
-            self.version,
-            self.session.as_ref().filter(|session| session.greeting.is_none()),
-        ) {
-            (Some(Version::V5), Some(_)) => {
-                Disconnect { reason, properties }.encode(Version::V5, out)
-            }
-            // CONNACK has no code for these, so a client that still waits for it is told nothing.
-            (_, None)
-                if matches!(
-                    reason,
-                    SessionTakenOver | ServerShuttingDown | KeepAliveTimeout | MaximumConnectTime
-                ) =>
-            {
-                Ok(())
-            }
-            (Some(Version::V5), None) => {
-                ConnAck { properties, ..ConnAck::new(reason) }.encode(Version::V5, out)
-            }
-            // Before MQTT 5, any other bad CONNECT is met with a bare close (MQTT-3.1.4-1).
-            (_, None)
-                if matches!(
-                    reason,
-                    ClientIdentifierNotValid
-                        | UnsupportedProtocolVersion
-                        | QuotaExceeded
-                        | ServerUnavailable
-                        | BadUserNameOrPassword
-                        | NotAuthorized
-                ) =>
-            {
-                ConnAck::new(reason).encode(Version::V311, out)
-            }
-            _ => Ok(()),
-        };
-        self.reasons.write(detail, cx.out.bytes(), encode);
-    }
-
     fn check_header(
         &mut self,
         header: FixedHeader,
@@ -203,54 +158,6 @@ impl Session {
         (self.keep_alive > 0).then(|| self.heard + patience)
     }
 
-    /// `None` if the client has disconnected.
-    fn handle_control(
-        &mut self,
-        packet: Packet<'_>,
-        cx: &mut Context<'_>,
-    ) -> Result<Option<()>, Violation> {
-        match packet {
-            Packet::PubAck(ack) => self.take_ack(AckKind::PubAck, &ack, cx),
-            Packet::PubRec(ack) => self.take_ack(AckKind::PubRec, &ack, cx),
-            Packet::PubComp(ack) => self.take_ack(AckKind::PubComp, &ack, cx),
-            Packet::PubRel(ack) => self.take_pubrel(ack.packet_id, cx),
-            Packet::Subscribe(subscribe) => {
-                self.reasons.check_room(BARE_ANSWER_LEN + subscribe.filters.len())?;
-                self.subscribe(&subscribe, cx);
-            }
-            Packet::Unsubscribe(unsubscribe) => {
-                self.reasons.check_room(BARE_ANSWER_LEN + unsubscribe.filters.len())?;
-                self.unsubscribe(&unsubscribe, cx);
-            }
-            Packet::PingReq => cx.out.bytes().extend_from_slice(&PINGRESP),
-            Packet::Disconnect(disconnect) => {
-                // Section 3.14.2.2.2: a session that was to end cannot be kept after all.
-                let expiry = disconnect.properties.session_expiry_interval();
-                if !self.asked_to_last && expiry.is_some_and(|seconds| seconds > 0) {
-                    return Err(Violation::new(
-                        ReasonCode::ProtocolError,
-                        "DISCONNECT asks to keep a session that has no expiry",
-                    ));
-                }
-                // MQTT-3.14.4-3: only a normal disconnection discards the will.
-                let keeps_will = disconnect.reason != ReasonCode::Success;
-                self.will.take_if(|_| !keeps_will);
-                if self.is_stored {
-                    let life = expiry.map(|seconds| connect::life(seconds, cx));
-                    stored::tell(SessionRequest::Farewell { life, keeps_will }, cx);
-                }
-                return Ok(None);
-            }
-            _ => {
-                return Err(Violation::new(
-                    ReasonCode::ProtocolError,
-                    "a packet that a connected client may not send",
-                ));
-            }
-        }
-        Ok(Some(()))
-    }
-
     /// Tells the source of each delivery that the client has finished with.
     #[inline]
     fn return_receipts(&mut self, is_closing: bool, cx: &mut Context<'_>) {
@@ -275,19 +182,6 @@ impl Session {
         {
             cx.requests.push(settle(loan, Verdict::Accepted));
         }
-    }
-}
-
-/// Counts a packet that is not a message, and the answer that a packet calls for.
-#[inline]
-fn count(header: FixedHeader, step: &Step<'_>, tally: &Tally) {
-    match (header.packet_type(), step) {
-        (_, Step::MoveTo(_) | Step::Publish(Publish { ack: None, .. })) => {}
-        (PacketType::Publish, _) => tally.control(0, 1),
-        (PacketType::PubAck | PacketType::PubComp | PacketType::Disconnect, _) => {
-            tally.control(1, 0)
-        }
-        _ => tally.control(1, 1),
     }
 }
 
