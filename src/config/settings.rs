@@ -33,7 +33,7 @@ settings! {
         /// How long a shard with nothing to do keeps looking for work before it sleeps.
         pub spin_time: Duration = "0", Time(0, SECOND), Restart;
         /// The longest that a very busy shard waits for more to handle at once. 0 is never.
-        pub gather_time: Duration = "500us", Time(0, 10), Restart;
+        pub gather_time: Duration = "1ms", Time(0, 10), Restart;
 
         /// Where to listen for MQTT: `HOST:PORT`, `tls://HOST:PORT` or `off`. Port 0 picks one.
         pub mqtt: Vec<Listener> = "127.0.0.1:1883", List(Url(["mqtt", "mqtts"]), "off"), Restart;

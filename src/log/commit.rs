@@ -134,6 +134,10 @@ impl<'a> Entry<'a> {
 pub struct CommitBuilder(AlignedBuffer);
 
 impl CommitBuilder {
+    pub fn with_capacity(capacity: usize) -> Self {
+        Self(AlignedBuffer::with_capacity(capacity))
+    }
+
     pub fn len(&self) -> usize {
         self.0.len()
     }

@@ -106,7 +106,9 @@ impl Journal {
     }
 
     fn start_commit(&mut self, disk: &mut Disk, now: Instant) {
-        let staged = std::mem::take(&mut self.staged);
+        // The next is likely to be about as long, and growing to that would copy it over and over.
+        let next = CommitBuilder::with_capacity((2 * self.staged.len()).min(2 * self.step));
+        let staged = std::mem::replace(&mut self.staged, next);
         self.due = None;
         self.vouch_at = (!staged.is_empty()).then(|| now + VOUCH_AFTER);
         // Without a next file, the current one simply grows.

@@ -105,6 +105,10 @@ impl Log {
         self.segments.back().map_or(self.head.start, |segment| segment.offsets.end)
     }
 
+    pub fn is_spool(&self) -> bool {
+        self.policy.is_some_and(|policy| policy.is_spool)
+    }
+
     pub fn open_segment(&self) -> Option<&Segment> {
         self.segments.back().filter(|segment| !segment.closed)
     }

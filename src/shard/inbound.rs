@@ -6,6 +6,7 @@ use crate::buffer::{Pool, SHARE_FROM};
 
 /// A frame's declared length is believed up to this many times the bytes that have come.
 const TRUST: usize = 8;
+const MOST_SPARES: usize = 256;
 
 /// Why the bytes are still here.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -26,11 +27,19 @@ pub(super) struct Inbound {
     pub wait: Wait,
 }
 
+/// Emptied ones. Under load most receives end within a frame, and that should not allocate.
+#[derive(Debug, Default)]
+#[expect(clippy::vec_box, reason = "the boxes are what is kept")]
+pub(super) struct Spares(Vec<Box<Inbound>>);
+
 impl Inbound {
     #[inline]
-    pub fn of(bytes: &[u8], wait: Wait, pool: &mut Pool) -> Option<Box<Self>> {
+    pub fn of(bytes: &[u8], wait: Wait, pool: &mut Pool, spares: &mut Spares) -> Option<Box<Self>> {
         (!bytes.is_empty()).then(|| {
-            let mut inbound = Box::new(Self { buffer: Vec::new(), start: 0, wait });
+            let new = || Box::new(Self { buffer: Vec::new(), start: 0, wait });
+            let mut inbound = spares.0.pop().unwrap_or_else(new);
+            (inbound.start, inbound.wait) = (0, wait);
+
             inbound.extend(bytes, pool);
             inbound
         })
@@ -96,12 +105,16 @@ impl Inbound {
         len: usize,
         wait: Wait,
         pool: &mut Pool,
+        spares: &mut Spares,
     ) -> Option<Box<Self>> {
         (self.start, self.wait) = (self.start + len, wait);
         if self.len() > 0 {
             return Some(self);
         }
-        pool.give(self.buffer);
+        pool.give(std::mem::take(&mut self.buffer));
+        if spares.0.len() < MOST_SPARES {
+            spares.0.push(self);
+        }
         None
     }
 }

@@ -81,7 +81,8 @@ impl Server {
                     if let (Some((connection, pool)), Stop::Wait(wait)) =
                         (self.connections.with_pool(id), &stop)
                     {
-                        connection.inbound = Inbound::of(&bytes[used..], *wait, pool);
+                        connection.inbound =
+                            Inbound::of(&bytes[used..], *wait, pool, &mut self.spare_inbounds);
                         return;
                     }
                     stop
@@ -141,8 +142,8 @@ impl Server {
         };
         if let Some((connection, pool)) = self.connections.with_pool(id) {
             connection.inbound = match &large {
-                Some(frame) => Inbound::of(&frame[used..], wait, pool),
-                None => inbound.consume(used, wait, pool),
+                Some(frame) => Inbound::of(&frame[used..], wait, pool, &mut self.spare_inbounds),
+                None => inbound.consume(used, wait, pool, &mut self.spare_inbounds),
             };
         }
         stop

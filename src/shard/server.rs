@@ -24,6 +24,7 @@ pub struct Server {
     pub(super) engine: Restful,
     pub(super) connections: Connections,
     pub(super) scratch: Scratch,
+    pub(super) spare_inbounds: super::inbound::Spares,
     pub(super) turn: u32,
     /// The work that each connection may cause in this turn, and that all have caused.
     pub(super) allowance: usize,
@@ -67,6 +68,7 @@ impl Server {
             )?),
             connections: Connections::new(environment, now),
             scratch: Scratch::default(),
+            spare_inbounds: Default::default(),
             turn: 0,
             allowance: TURN_BUDGET,
             spent: 0,

@@ -8,12 +8,8 @@ use tercet::Broker;
 
 use crate::wire::{Wire, dial};
 
-const WAYS: [(&str, &str); 4] = [
-    ("gather_time", "0"),
-    ("gather_time", "500us"),
-    ("gather_time", "10ms"),
-    ("spin_time", "200us"),
-];
+const WAYS: [(&str, &str); 4] =
+    [("gather_time", "0"), ("gather_time", "1ms"), ("gather_time", "10ms"), ("spin_time", "200us")];
 
 /// With no `$SYS` timer, which would end a sleep that should not have begun.
 fn in_each_way(test: impl Fn(&dyn Fn(&str) -> TcpStream)) {

@@ -48,6 +48,7 @@ class Figure:
 
 
 CPU = Figure("CPU a message", ("broker", "cpu_ns_per_message"), show_time)
+SHARE = Figure("share of a CPU", ("broker", "cpu_share"), lambda it: f"{it:.0%}")
 RATE = Figure("messages a second", ("messages_per_second",), three_digits, more_is_better=True)
 P50 = Figure("median latency", ("latency_us", "p50"), lambda it: show_time(it * 1000))
 P99 = Figure("p99 latency", ("latency_us", "p99"), lambda it: show_time(it * 1000))

@@ -3,7 +3,7 @@
 import http.client
 import json
 import subprocess
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
 
@@ -19,7 +19,8 @@ class OneShard(Entrant):
     key, name = "tercet", "Tercet"
     protocols = frozenset([MQTT, MQTT_5, KAFKA, AMQP])
     settings = "Its defaults: streams and queues are synced before each acknowledgement"
-    cpus = str(BROKER_CPU)
+    launcher: Sequence[str] = tuple(on(BROKER_CPU))
+    flags: Sequence[str] = ()
 
     def __init__(self, binary: Path) -> None:
         self.binary = binary
@@ -29,7 +30,7 @@ class OneShard(Entrant):
 
     @contextmanager
     def serve(self, directory: Path, topic: str) -> Iterator[Serving]:
-        with tercet(directory / "data", self.binary, launcher=on(self.cpus)) as broker:
+        with tercet(directory / "data", self.binary, self.flags, self.launcher) as broker:
             urls = {protocol: broker.url(protocol) for protocol in (MQTT, KAFKA, AMQP, HTTP)}
             urls[MQTT_5] = f"{MQTT_5}://{broker.addresses[MQTT]}"
             yield Serving(broker.process.pid, urls)
@@ -41,7 +42,7 @@ class TwoShards(OneShard):
         "The same on both CPUs, one of which it shares with the load. A load counts only if "
         "`/v1/clients` shows its publisher and its subscriber on different shards"
     )
-    cpus = f"{BROKER_CPU},{LOAD_CPU}"
+    launcher = tuple(on(f"{BROKER_CPU},{LOAD_CPU}"))
 
 
 def shards_of_clients(serving: Serving) -> list[int]:

@@ -11,7 +11,6 @@ from racing.figures import P99
 from racing.results import Result, load_results
 from racing.shapes import Shape
 
-BEGIN, END = "<!-- race:begin -->", "<!-- race:end -->"
 README, BENCHMARKS, PLOTS = "README.md", "docs/benchmarks.md", "docs/plots"
 BY_PERCENTILE, BY_THROUGHPUT = "latency-by-percentile", "latency-by-throughput"
 PLOTTED = {
@@ -25,17 +24,18 @@ class PageError(Exception):
     pass
 
 
-def around_markers(page: Path) -> tuple[str, str]:
-    before, _, rest = page.read_text().partition(BEGIN)
-    _, end, after = rest.partition(END)
-    if not end:
-        raise PageError(f"{page} needs a line {BEGIN}, and then a line {END}")
-    return before, after
+def around_markers(page: Path, name: str = "race") -> tuple[str, str]:
+    """Each part keeps its marker."""
+    begin, end = f"<!-- {name}:begin -->", f"<!-- {name}:end -->"
+    before, _, rest = page.read_text().partition(begin)
+    if end not in rest:
+        raise PageError(f"{page} needs a line {begin}, and then a line {end}")
+    return before + begin, rest[rest.index(end) :]
 
 
-def fill(page: Path, content: str) -> None:
-    before, after = around_markers(page)
-    page.write_text(f"{before}{BEGIN}\n\n{content}\n\n{END}{after}")
+def fill(page: Path, content: str, name: str = "race") -> None:
+    before, after = around_markers(page, name)
+    page.write_text(f"{before}\n\n{content}\n\n{after}")
 
 
 def plotted_heats(shape: Shape, result: Result) -> Iterator[str]:

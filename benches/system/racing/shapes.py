@@ -108,6 +108,13 @@ FETCH = Shape(
     "--publishers 1 --size 1KiB --batch 1MiB --partitions 4 --count 400000 --subscribe-after",
     only_reads=True,
 )
+FETCH_RECENT = Shape(
+    "fetch-recent",
+    "Fetch of the latest 25 MB by 40 consumers",
+    KAFKA,
+    "--shape fan-out --subscribers 40 --size 1KiB --batch 1MiB --count 25000 --subscribe-after",
+    only_reads=True,
+)
 # A JVM compiles what it has run often, which many small requests bring about soonest.
 WARMING = Shape(
     "warming", "Warming up", KAFKA, "--publishers 1 --size 1KiB --batch 4KiB --duration 15s"
@@ -129,5 +136,5 @@ ACROSS_SHARDS = [
 
 SHAPES = [
     *(*FLAT_OUT, SPARSE, IDLE, RATES, *ACROSS_SHARDS, COLLECTED, COLLECTED_PACED),
-    *(PRODUCE, PRODUCE_SMALL, PRODUCE_ONE, FETCH, QUEUE),
+    *(PRODUCE, PRODUCE_SMALL, PRODUCE_ONE, FETCH_RECENT, FETCH, QUEUE),
 ]

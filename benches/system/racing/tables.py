@@ -23,7 +23,8 @@ HEADLINES: list[tuple[str, Shape, Figure]] = [
     ("Kafka produce, 1 KiB, synced", shapes.PRODUCE, RATE),
     ("Kafka produce, 1 KiB, synced", shapes.PRODUCE, CPU),
     ("Kafka produce, one at a time, synced", shapes.PRODUCE_ONE, P99),
-    ("Kafka fetch", shapes.FETCH, CPU),
+    ("Kafka fetch, recent records", shapes.FETCH_RECENT, CPU),
+    ("Kafka fetch, from disk (Kafka: from the page cache)", shapes.FETCH, CPU),
     ("AMQP through a synced queue, 1 KiB", shapes.QUEUE, CPU),
 ]
 
@@ -198,12 +199,13 @@ def report(results: Results, plots: Mapping[Shape, str]) -> str:
         ),
         "### Kafka",
         "One client, records of 1 KiB and `acks=all`. Batches go to four partitions, five at a "
-        "time. Kafka fetches from the page cache, and Tercet from the disk.",
+        "time. Kafka fetches from the page cache, and Tercet from the disk all but its latest "
+        "32 MiB.",
         table(
             results,
             each(producing, RATE, CPU)
             + each([shapes.PRODUCE_ONE], RATE, CPU, P99)
-            + each([shapes.FETCH], RATE, CPU),
+            + each([shapes.FETCH_RECENT, shapes.FETCH], RATE, CPU),
         ),
         compiling(results),
         plots.get(shapes.PRODUCE_ONE),

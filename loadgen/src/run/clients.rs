@@ -223,6 +223,13 @@ impl<'a> Clients<'a> {
         Ok(())
     }
 
+    pub fn serve_if_reader(&mut self, at: usize) -> Result<()> {
+        match self.slots.get(at) {
+            Some(Slot { role: Role::Reader(_), .. }) => self.serve(at),
+            _ => Ok(()),
+        }
+    }
+
     /// Connects the next client of a churn, if one is due.
     fn begin_visit(&mut self, at: usize) -> Result<()> {
         let Stage { board, schedule, book, dialer, .. } = self.stage;

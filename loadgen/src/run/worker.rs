@@ -18,6 +18,7 @@ pub const WAKER: Token = Token(usize::MAX);
 const TIMER: Token = Token(usize::MAX - 1);
 /// Clients with a heartbeat get a turn this often at least.
 const TICK: Duration = Duration::from_millis(250);
+const SERVED_BETWEEN_READS: usize = 16;
 /// How long a duplicate of the last message is waited for.
 const LINGER: Duration = Duration::from_millis(50);
 /// How long the broker is given to answer the clients' farewells.
@@ -163,11 +164,25 @@ impl<'a> Worker<'a> {
         self.wait(limit)?;
         self.events.iter().for_each(|event| self.clients.notice(event));
         self.clients.agenda.take(&mut self.list);
-        self.list.iter().try_for_each(|&at| self.clients.serve(at))?;
+        for served in 1..=self.list.len() {
+            self.clients.serve(self.list[served - 1])?;
+            if !self.stage.has_window && served % SERVED_BETWEEN_READS == 0 {
+                self.serve_readers()?;
+            }
+        }
         if self.stage.has_window {
             self.call_relieved()?;
         }
         Ok(())
+    }
+
+    /// Out of turn, or else latency would include the time that a round of all the senders takes.
+    fn serve_readers(&mut self) -> Result<()> {
+        self.poll(Duration::ZERO)?;
+        self.events.iter().try_for_each(|event| {
+            self.clients.notice(event);
+            self.clients.serve_if_reader(event.token().0)
+        })
     }
 
     fn call_relieved(&mut self) -> Result<()> {

@@ -23,12 +23,22 @@ const ENTRY_COST: usize = 64;
 pub type ChunkId = (QueueId, u64);
 
 /// How a message is to be delivered: what all the subscriptions that matched it come to.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Eq, Serialize, Deserialize)]
 pub struct Terms {
     pub qos: Qos,
     retain_as_published: bool,
     meta: bool,
     identifiers: Vec<NonZeroU32>,
+}
+
+/// A derived one would pass the dangling pointers of empty vectors to `memcmp`. With AVX-512 that is
+/// a masked load from an unmapped page, which takes hundreds of cycles.
+impl PartialEq for Terms {
+    fn eq(&self, other: &Self) -> bool {
+        let Self { qos, retain_as_published, meta, identifiers } = self;
+        (*qos, *retain_as_published, *meta) == (other.qos, other.retain_as_published, other.meta)
+            && identifiers.iter().eq(&other.identifiers)
+    }
 }
 
 impl Terms {

@@ -53,7 +53,9 @@ impl Store {
     /// Queues a flush of the log if it needs one, or else closes its segment if that is wanted.
     pub(super) fn consider_flush(&mut self, id: LogId) {
         let log = self.logs.get_mut(&id).expect("only an open log is flushed");
-        let is_wanted = log.tail_bytes >= self.sizes.flush.min(segment_limit(log) as usize)
+        // A spool waits longer, since consumers that keep up leave it nothing to write.
+        let enough = self.sizes.flush * if log.is_spool() { LARGEST_WRITE } else { 1 };
+        let is_wanted = log.tail_bytes >= enough.min(segment_limit(log) as usize)
             || log.flushed() < log.flush_to;
         match log.flushing {
             Flushing::No | Flushing::Queued if log.staged < log.next => {
@@ -136,8 +138,7 @@ impl Store {
 
     fn extent_len(&self, log: &Log) -> usize {
         const SPOOL_EXTENT: usize = 64 << 10;
-        let is_spool = log.policy.is_some_and(|policy| policy.is_spool);
-        if is_spool { self.sizes.extent.min(SPOOL_EXTENT) } else { self.sizes.extent }
+        if log.is_spool() { self.sizes.extent.min(SPOOL_EXTENT) } else { self.sizes.extent }
     }
 
     pub(super) fn flush_lost_its_file(&mut self, id: LogId) {
@@ -156,13 +157,12 @@ impl Store {
         let flush = self.flushes.in_flight.remove(&id).expect("the flush was in flight");
         let extent_len = self.extent_len(&self.logs[&id]);
         let log = self.logs.get_mut(&id).expect("a log outlives its flush");
-        let limit = segment_limit(log);
+        let (limit, is_spool) = (segment_limit(log), log.is_spool());
         log.flushing = Flushing::No;
         log.segments.extend(flush.opens);
         let segment = log.segments.back_mut().expect("the flush had a segment");
         flush.extents.iter().for_each(|extent| segment.add(extent, extent_len));
         // Most of a spool is either delivered as it comes, or not for a long time.
-        let is_spool = log.policy.is_some_and(|policy| policy.is_spool);
         if std::mem::take(&mut log.was_read) || !is_spool {
             self.cache.insert(id, flush.extents, is_spool);
         }

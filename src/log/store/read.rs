@@ -167,7 +167,7 @@ impl Store {
         match is_current.then(|| decode_span(&span, result)) {
             None => self.events.push_back(Event::Loaded(id)),
             Some(Ok(extents)) => {
-                self.cache.insert(id, extents, log.policy.is_some_and(|policy| policy.is_spool));
+                self.cache.insert(id, extents, log.is_spool());
                 self.events.push_back(Event::Loaded(id));
             }
             Some(Err(StorageError::Damaged(damage))) => self.mark_damaged(id, damage),

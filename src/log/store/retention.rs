@@ -5,6 +5,7 @@ use std::time::Duration;
 use super::Store;
 use crate::batch::Offset;
 use crate::log::LogId;
+use crate::log::state::Flushing;
 use crate::time::Instant;
 
 const SWEEP_EVERY: Duration = Duration::from_secs(1);
@@ -67,6 +68,23 @@ impl Store {
         if log.settled().next().is_some() {
             self.apply_retention(id);
         }
+        self.trim_tail(id);
+    }
+
+    /// What is finished with while it is still in the tail never has to be written to a segment.
+    fn trim_tail(&mut self, id: LogId) {
+        let log = self.log_mut(id);
+        let count = log.tail_index(log.held_from.min(log.durable));
+        if count == 0 || log.flushing == Flushing::InFlight || log.damage.is_some() {
+            return;
+        }
+        let (start, segments) = (log.tail[count - 1].end, log.segments.len());
+        let len: usize = log.tail.drain(..count).map(|batch| batch.bytes.len()).sum();
+        (log.tail_bytes, log.flushing) = (log.tail_bytes - len, Flushing::No);
+        self.tail_bytes -= len;
+        self.log_mut(id).tail_since = self.now.wall;
+        self.move_start(id, start, segments);
+        self.consider_flush(id);
     }
 
     /// Shows no offset before this one from now on. Its segments go as soon as nothing holds them.
@@ -101,15 +119,19 @@ impl Store {
                 || excess.is_some()
                 || policy.max_age.is_some_and(|age| segment.expires_at(age) < self.now.wall)
         });
-        let count = expired.count();
+        if let Some((last, segment)) = expired.enumerate().last() {
+            self.move_start(id, segment.offsets.end, last + 1);
+        }
+    }
+
+    /// Drops the log's first `segments`, which are all that lie before `start`.
+    fn move_start(&mut self, id: LogId, start: Offset, segments: usize) {
         let log = self.log_mut(id);
-        let dropped: Vec<_> = log.segments.drain(..count).collect();
-        let Some(last) = dropped.last() else { return };
-        let removed = log.head.start..last.offsets.end;
-        log.head.start = removed.end;
+        let dropped: Vec<_> = log.segments.drain(..segments).collect();
+        let removed = std::mem::replace(&mut log.head.start, start)..start;
         self.cache.forget(id, removed);
         self.put_head(id);
-        self.forget_aborted_before(id, last.offsets.end);
+        self.forget_aborted_before(id, start);
         dropped.iter().for_each(|segment| self.drop_segment(segment.id));
     }
 }

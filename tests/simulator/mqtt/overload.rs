@@ -176,10 +176,11 @@ fn a_publisher_that_waits_for_a_disk_which_then_fails_is_answered() {
 fn fan_out_on_another_core_sends_before_it_has_copied_a_whole_burst() {
     let world = &mut World::started(world::settings(2));
     let mut subscribers: Vec<_> = (0..100).map(|n| Mqtt::on(world, 1, &format!("s{n}-"))).collect();
-    subscribers.iter_mut().for_each(|subscriber| subscriber.subscribe(world, "t", AtMostOnce));
+    subscribers.iter_mut().for_each(|subscriber| subscriber.subscribe(world, "+", AtMostOnce));
     let mut publisher = Mqtt::on(world, 0, "p");
     world.stick_ring(Core(0), Core(1), Duration::from_millis(100));
-    (0..500).for_each(|_| publisher.publish(world, "t", &PAYLOAD, AtMostOnce));
+    // On one topic they would make runs, which are shared and not copied.
+    (0..500).for_each(|n| publisher.publish(world, ["a", "b"][n % 2], &PAYLOAD, AtMostOnce));
 
     subscribers[0].message(world);
     let delivered = world.status()[1].counters.delivered;

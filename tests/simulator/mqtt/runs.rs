@@ -65,7 +65,8 @@ fn burst(random: &mut Rng, version: Version) -> (Vec<u8>, usize) {
                 0 if has_extras => vec![Property::ContentType("text/plain")],
                 _ => vec![],
             };
-            let payload: Vec<u8> = (0..random.usize(..=longest)).map(|_| random.u8(..)).collect();
+            let payload: Vec<u8> =
+                (0..random.usize(..=longest)).map(|_| random.u8(..128)).collect();
             let packet_id = (qos == AtLeastOnce).then_some(id);
             (id, acknowledged) = (id.next(), acknowledged + usize::from(packet_id.is_some()));
             let topic = if is_aliased && number > 0 { "" } else { topic };

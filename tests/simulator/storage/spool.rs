@@ -89,6 +89,24 @@ fn an_old_message_does_not_keep_all_that_came_after_it_on_disk() {
     assert_all_space_returns(world);
 }
 
+#[test]
+fn messages_that_are_taken_as_they_come_never_reach_a_segment() {
+    let world = &mut small_world(0, 1);
+    // A checkpoint would write out whatever is still needed.
+    world.settings.sizes.checkpoint = 1 << 30;
+    world.start().unwrap();
+    let device = Device::asleep(world, 0, "d", "t");
+    for first in (0..200).step_by(5) {
+        publish(world, 0, "t", first..first + 5);
+        if first % 50 == 25 {
+            restart_after_power_cut(world);
+        }
+        assert_eq!(device.drain(world), all(first..first + 5));
+        world.run_for(Duration::from_millis(200));
+        assert_eq!((stored(world), spools(world)), (0, [].into()), "from {first}");
+    }
+}
+
 fn spools(world: &World) -> BTreeSet<LogId> {
     let log = |file| if let FileName::Segment(id) = file { Some(id.log) } else { None };
     files_in(world, Directory::Segments).into_iter().filter_map(log).collect()
