@@ -15,7 +15,9 @@ const COUNT: u16 = 256;
 /// The kernel takes them in turn, so a shard that had all of them out would never find one in the
 /// cache. It starts with these, and doubles them whenever they run out.
 const FIRST_COUNT: u16 = 16;
-const SIZE: usize = 32 << 10;
+/// After so many turns that each needed under half of them, it halves them again.
+const TURNS_TO_SHRINK: u8 = 32;
+const SIZE: usize = crate::shard::LARGEST_RECEIVE;
 /// The largest page of any architecture: the kernel wants its ring to start on one.
 const PAGE: usize = 64 << 10;
 const ENTRIES_LEN: usize = COUNT as usize * size_of::<BufRingEntry>();
@@ -24,7 +26,11 @@ const ENTRIES_LEN: usize = COUNT as usize * size_of::<BufRingEntry>();
 pub(super) struct ProvidedBuffers {
     memory: NonNull<u8>,
     tail: u16,
-    in_use: u16,
+    wanted: u16,
+    /// Those that the kernel is not being given.
+    withheld: Vec<u16>,
+    used_in_turn: u16,
+    slack_turns: u8,
 }
 
 impl ProvidedBuffers {
@@ -41,7 +47,8 @@ impl ProvidedBuffers {
             let memory =
                 NonNull::new(alloc::alloc(Self::LAYOUT)).ok_or(io::ErrorKind::OutOfMemory)?;
             memory.write_bytes(0, ENTRIES_LEN);
-            Self { memory, tail: 0, in_use: FIRST_COUNT }
+            let withheld = (FIRST_COUNT..COUNT).rev().collect();
+            Self { memory, tail: 0, wanted: FIRST_COUNT, withheld, used_in_turn: 0, slack_turns: 0 }
         };
         (0..FIRST_COUNT).for_each(|id| buffers.give_back(id));
         // SAFETY: the entries are aligned, and the driver cancels all receives before it frees them.
@@ -57,9 +64,26 @@ impl ProvidedBuffers {
     }
 
     pub fn add_more(&mut self) {
-        let more = self.in_use..COUNT.min(2 * self.in_use);
-        self.in_use = more.end;
-        more.for_each(|id| self.give_back(id));
+        (self.wanted, self.slack_turns) = (COUNT.min(2 * self.wanted), 0);
+        while self.in_use() < self.wanted
+            && let Some(id) = self.withheld.pop()
+        {
+            self.give_back(id);
+        }
+    }
+
+    #[inline]
+    pub fn end_turn(&mut self) {
+        match std::mem::take(&mut self.used_in_turn) {
+            0 => {}
+            used if used >= self.wanted / 2 || self.wanted == FIRST_COUNT => self.slack_turns = 0,
+            _ if self.slack_turns < TURNS_TO_SHRINK => self.slack_turns += 1,
+            _ => (self.wanted, self.slack_turns) = (self.wanted / 2, 0),
+        }
+    }
+
+    fn in_use(&self) -> u16 {
+        COUNT - self.withheld.len() as u16
     }
 
     fn buffer(&self, id: u16) -> *mut u8 {
@@ -74,7 +98,8 @@ impl ProvidedBuffers {
     pub unsafe fn consume(&mut self, id: u16, len: usize, read: impl FnOnce(&[u8])) {
         // SAFETY: the kernel has written that many bytes, and leaves them until they are given back.
         read(unsafe { std::slice::from_raw_parts(self.buffer(id), len) });
-        self.give_back(id);
+        self.used_in_turn = self.used_in_turn.saturating_add(1);
+        if self.in_use() > self.wanted { self.withheld.push(id) } else { self.give_back(id) }
     }
 
     fn give_back(&mut self, id: u16) {

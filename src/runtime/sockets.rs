@@ -291,6 +291,7 @@ impl Sockets {
     }
 
     pub fn carry_out(&mut self, ring: &mut Ring, server: &mut Server) {
+        self.buffers.end_turn();
         while let Some(op) = server.poll_net() {
             match op {
                 NetOp::Receive { connection, socket, is_continuous } => {

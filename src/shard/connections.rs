@@ -8,6 +8,7 @@ use super::Socket;
 use super::inbound::{Inbound, Wait};
 use super::rate::Pace;
 use super::sends::Standing;
+use super::torrent::Torrent;
 use crate::auth::{Action, Resource};
 use crate::buffer::{Outbox, Pool};
 use crate::engine::routing::Subscriber;
@@ -53,6 +54,7 @@ pub(super) struct Connection {
     pub departure: Option<Box<Departure>>,
     pub inbound: Option<Box<Inbound>>,
     pub receiving: Receiving,
+    pub torrent: Torrent,
     /// Nothing more will come.
     pub is_peer_done: bool,
     pub outbox: Outbox,
@@ -60,7 +62,6 @@ pub(super) struct Connection {
     pub sending: Option<usize>,
     pub sending_capacity: usize,
     pub standing: Standing,
-
     /// Nothing more can be sent.
     pub is_broken: bool,
     /// How many of the things that it publishes to are behind, and what it has sent since one was.
@@ -157,12 +158,12 @@ impl Connections {
             departure: None,
             inbound: None,
             receiving: Receiving::No,
+            torrent: Torrent::default(),
             is_peer_done: false,
             outbox: Outbox::default(),
             sending: None,
             sending_capacity: 0,
             standing: Standing::New,
-
             is_broken: false,
             holds: 0,
             read_ahead: 0,

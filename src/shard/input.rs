@@ -4,7 +4,7 @@ use bytes::Bytes;
 
 use super::connections::{Connection, Departure, Life, Receiving};
 use super::inbound::{Inbound, Wait};
-use super::{Envelope, Server};
+use super::{Envelope, LARGEST_RECEIVE, Server};
 use crate::buffer::{SHARE_FROM, Slice};
 use crate::engine::access::rights;
 use crate::engine::{ConnectionId, Outcome, Publish, Refusal, Target};
@@ -15,7 +15,8 @@ use crate::protocol::Step;
 /// The work, roughly in bytes copied, that the connections together, or the mesh, may cause in one turn.
 pub(super) const TURN_BUDGET: usize = 1 << 20;
 /// What each may cause even when that is spent, so that a flood delays no one else by more than a turn.
-pub(super) const LEAST_ALLOWANCE: usize = 32 << 10;
+/// It pays for a whole receive that goes to one subscriber.
+pub(super) const LEAST_ALLOWANCE: usize = LARGEST_RECEIVE * 3 / 2;
 const FRAME_COST: usize = 256;
 
 /// Why the handling of frames stopped.
@@ -47,6 +48,7 @@ impl Server {
     pub(super) fn take_wire(&mut self, id: ConnectionId, bytes: &[u8]) {
         let now = self.connections.now.instant;
         let Some(connection) = self.connections.touch(id) else { return };
+        connection.torrent.received(bytes.len());
         if connection.socket.opening.is_some() {
             return self.received_while_opening(id, bytes);
         } else if connection.socket.layer.is_some() {

@@ -20,6 +20,7 @@ mod sends;
 mod server;
 mod socket;
 mod system;
+mod torrent;
 mod transport;
 
 use std::collections::VecDeque;
@@ -34,6 +35,7 @@ pub use sends::MOST_TAKEN;
 pub use server::Server;
 pub use socket::{Handle, NetOp, Socket};
 pub use system::SystemNote;
+pub use torrent::LARGEST_RECEIVE;
 pub use transport::{Layer, Revocations, TlsConfig, Transport, certified_name};
 
 use crate::auth::Declared;

@@ -76,7 +76,9 @@ impl Server {
     fn start_receives(&mut self) {
         for id in self.unreceiving.drain(..self.unreceiving.len().min(RECEIVES_IN_A_TURN)) {
             let Some(connection) = self.connections.get(id) else { continue };
-            let is_continuous = connection.protocol.client().is_some() && !connection.is_waiting();
+            let is_continuous = connection.protocol.client().is_some()
+                && !connection.is_waiting()
+                && !connection.torrent.is_on();
             connection.receiving =
                 if is_continuous { Receiving::Continuously } else { Receiving::Once };
             let socket = connection.socket.handle.number();
@@ -167,11 +169,13 @@ impl Server {
         };
 
         let is_waiting = connection.is_waiting();
-        if is_waiting && connection.can_take_frames(read_ahead) {
+        let is_runnable = is_waiting && connection.can_take_frames(read_ahead);
+        if is_runnable {
             self.runnable.push(id);
         }
         let is_in_line = connection.socket.opening.as_ref().is_some_and(|it| it.is_in_line);
         let is_full = (is_waiting && connection.unhandled().len() >= UNHANDLED)
+            || (is_runnable && connection.torrent.is_on())
             || (is_in_line && connection.is_open());
         let wants_bytes = !connection.is_peer_done && !is_full && connection.departure.is_none();
         match connection.receiving {
@@ -179,7 +183,7 @@ impl Server {
                 connection.receiving = Receiving::Queued;
                 self.unreceiving.push_back(id);
             }
-            Receiving::Continuously if !wants_bytes => {
+            Receiving::Continuously if !wants_bytes || connection.torrent.is_on() => {
                 connection.receiving = Receiving::Stopping;
                 self.net.push_back(NetOp::StopReceiving(id));
             }

@@ -45,6 +45,11 @@ impl Server {
         }
         if used > 0 {
             self.spend(id, cost + (self.engine.work() - work), used);
+            if let Some(connection) = self.connections.get(id)
+                && connection.spent >= self.allowance
+            {
+                connection.torrent.begin();
+            }
             self.dispatch_events();
         }
         used

@@ -224,6 +224,11 @@ impl<'a> Worker<'a> {
     }
 
     fn poll(&mut self, timeout: Duration) -> Result<()> {
+        // The kernel may finish the broker's disk writes on this CPU, and would otherwise have to
+        // wait for the scheduler's next tick.
+        if !self.stage.has_window {
+            std::thread::yield_now();
+        }
         match self.poll.poll(&mut self.events, Some(timeout)) {
             Err(error) if error.kind() == ErrorKind::Interrupted => Ok(()),
             polled => Ok(polled?),
