@@ -83,7 +83,7 @@ impl Socket {
         input.bytes.clear();
         match self.unread.len() {
             ..=COPIED => input.bytes.append(&mut self.unread),
-            ..MAX_FRAME => mem::swap(&mut input.bytes, &mut self.unread),
+            len if len < MAX_FRAME => mem::swap(&mut input.bytes, &mut self.unread),
             _ => return Err(format!("the broker sent a frame of over {MAX_FRAME} bytes").into()),
         }
         if self.cipher.is_none() {
