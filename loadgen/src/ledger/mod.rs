@@ -8,6 +8,7 @@
 
 mod book;
 mod latency;
+mod streak;
 mod track;
 
 use std::collections::VecDeque;
@@ -21,6 +22,7 @@ pub use book::{Book, Terms};
 use latency::Recorder;
 pub use latency::{INTERVAL, Intervals, empty_histogram};
 use serde::Serialize;
+use streak::Streak;
 use track::{Arrival, Track};
 
 use crate::agenda::Agenda;
@@ -95,8 +97,6 @@ impl Add for Totals {
 struct Outbox {
     sent: u64,
     acknowledged: u64,
-    /// The copy whose reader last held it back, and so most likely still does.
-    slowest: usize,
     /// Due times, each with how many messages have it, if acknowledgements are what is timed.
     untimed: VecDeque<(u64, u64)>,
 }
@@ -112,6 +112,7 @@ pub struct Ledger<'a> {
     payload: Vec<u8>,
     outboxes: Vec<Outbox>,
     readers: Vec<Reader<'a>>,
+    streak: Streak,
     /// To delivery or, with no subscribers, to the acknowledgement.
     latency: Recorder,
     /// What was wrong with deliveries. What is missing shows only in the sum of all totals.
@@ -129,6 +130,7 @@ impl<'a> Ledger<'a> {
             payload: book.payload.clone(),
             outboxes: vec![Outbox::default(); book.senders()],
             readers: Vec::new(),
+            streak: Streak::default(),
             latency: Recorder::new(timed_from),
             faults: Faults::default(),
             totals: Totals::default(),
@@ -149,23 +151,16 @@ impl<'a> Ledger<'a> {
         self.outboxes[sender].sent
     }
 
-    /// How many of a sender's messages await an acknowledgement or their slowest subscriber,
-    /// unless that is over `most`.
-    pub fn lead_within(&mut self, sender: usize, most: u64) -> Option<u64> {
-        let (outbox, entry) = (&mut self.outboxes[sender], &self.book.senders[sender]);
-        let reached = &self.book.topics[entry.topic].reached;
-        let mut lead = match self.book.terms.is_acknowledged {
-            true => outbox.sent - outbox.acknowledged,
-            false => 0,
-        };
-        for copy in (outbox.slowest..reached.len()).chain(0..outbox.slowest) {
-            lead = lead.max(outbox.sent - reached[copy][entry.place].load(Relaxed));
-            if lead > most {
-                outbox.slowest = copy;
-                return None;
-            }
-        }
-        Some(lead)
+    /// How many of a sender's messages await an acknowledgement or its average subscriber. The
+    /// slowest counts for half, so that one which has stopped still stops the sender.
+    pub fn lead(&self, sender: usize) -> u64 {
+        let (outbox, entry) = (&self.outboxes[sender], &self.book.senders[sender]);
+        let copies = &self.book.topics[entry.topic].reached;
+        let leads = copies.iter().map(|reached| outbox.sent - reached[entry.place].load(Relaxed));
+        let (sum, most) = leads.fold((0, 0), |(sum, most), lead| (sum + lead, lead.max(most)));
+        let unacknowledged =
+            if self.book.terms.is_acknowledged { outbox.sent - outbox.acknowledged } else { 0 };
+        sum.div_ceil(copies.len().max(1) as u64).max(most / 2).max(unacknowledged)
     }
 
     /// The payload of the next message in one of a sender's lanes.
@@ -206,10 +201,30 @@ impl<'a> Ledger<'a> {
         }
     }
 
-    /// Checks a delivery, and counts it.
+    /// Checks a delivery. It is counted by the time that [`end_read`](Self::end_read) returns.
     #[inline]
     pub fn deliver(&mut self, reader: usize, payload: &[u8], now: u64) {
-        let reader = &mut self.readers[reader];
+        if !self.streak.extend(reader, payload, &self.book.payload) {
+            self.deliver_alone(reader, payload, now);
+        }
+    }
+
+    pub fn end_read(&mut self) {
+        let Streak { reader, lane, due, now, count, .. } = std::mem::take(&mut self.streak);
+        if count > 0 {
+            let (reader, lane) = (&mut self.readers[reader], &self.book.lanes[lane]);
+            reader.tracks[lane.place as usize].advance(count);
+            let reached = &reader.reached[lane.sender_place as usize];
+            reached.store(reached.load(Relaxed) + count, Relaxed);
+            self.totals.delivered += count;
+            self.latency.record(due, now, count);
+        }
+    }
+
+    #[inline(never)]
+    fn deliver_alone(&mut self, number_of_reader: usize, payload: &[u8], now: u64) {
+        self.end_read();
+        let reader = &mut self.readers[number_of_reader];
         let Some((lane, number, due)) = read_stamp(self.book, reader.topic, payload, now) else {
             self.faults.damaged += 1;
             return;
@@ -225,8 +240,12 @@ impl<'a> Ledger<'a> {
             reached.fetch_add(1, Relaxed);
         } else {
             match track.take(number) {
-                // Only this thread writes it, so it needs no locked addition.
-                Arrival::Ahead(by) => reached.store(reached.load(Relaxed) + by, Relaxed),
+                Arrival::Ahead(by) => {
+                    // Only this thread writes it, so it needs no locked addition.
+                    reached.store(reached.load(Relaxed) + by, Relaxed);
+                    let left = lane.sent.load(Acquire) - number - 1;
+                    self.streak = Streak::after(number_of_reader, payload, left, now);
+                }
                 Arrival::Late => self.faults.reordered += 1,
                 Arrival::Again => {
                     self.faults.duplicated += 1;
@@ -276,6 +295,7 @@ mod tests {
         for (reader, number) in deliveries {
             ledger.deliver(readers[reader], &sent[number], 1);
         }
+        ledger.end_read();
         Faults { lost: terms.undelivered(ledger.totals), ..ledger.faults }.to_string()
     }
 
@@ -287,6 +307,27 @@ mod tests {
         assert_eq!(faults_of(&[0, 1, 1, 2, 3, 4, 0]), "2 duplicated");
         assert_eq!(faults_of(&[4, 2, 0, 3, 1]), "4 reordered");
         assert_eq!(faults_of(&[0, 4, 2, 2, 3]), "1 lost, 1 duplicated, 2 reordered");
+    }
+
+    #[test]
+    fn a_message_in_the_midst_of_good_ones_is_checked_to_its_last_byte() {
+        for size in [16, 17, 31, 32, 33, 64, 300] {
+            let mut book = Book::new(Terms { size, ..TERMS }, 1);
+            book.add_sender(0, 1);
+            let mut ledger = Ledger::new(&book, 0);
+            let reader = ledger.add_reader(0, 0);
+            for at in STAMP_LEN..=size {
+                let mut sent = [(); 3].map(|()| ledger.send(0, 0, 0).to_vec());
+                match sent[1].get_mut(at) {
+                    Some(byte) => *byte ^= 1,
+                    None => sent[1].push(0),
+                }
+                sent.iter().for_each(|payload| ledger.deliver(reader, payload, 1));
+            }
+            ledger.end_read();
+            let rounds = (size + 1 - STAMP_LEN) as u64;
+            assert_eq!((ledger.faults.damaged, ledger.totals.delivered), (rounds, 2 * rounds));
+        }
     }
 
     #[test]

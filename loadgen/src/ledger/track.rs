@@ -27,6 +27,11 @@ impl Track {
         self.take_out_of_turn(number)
     }
 
+    /// The next `count` numbers have come.
+    pub fn advance(&mut self, count: u64) {
+        self.next += count;
+    }
+
     #[cold]
     fn take_out_of_turn(&mut self, number: u64) -> Arrival {
         if number > self.next {

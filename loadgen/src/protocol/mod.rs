@@ -128,7 +128,7 @@ impl Port<'_, '_> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn delivered(&mut self, payload: &[u8]) {
         match self.role {
             Role::Reader(reader) => self.ledger.deliver(reader, payload, self.now),

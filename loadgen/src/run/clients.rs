@@ -234,7 +234,7 @@ impl<'a> Clients<'a> {
     fn begin_visit(&mut self, at: usize) -> Result<()> {
         let Stage { board, schedule, book, dialer, .. } = self.stage;
         let (now, Some(pace)) = (board.now(), &mut self.slots[at].pace) else { return Ok(()) };
-        if pace.allowance(now, schedule, &mut self.ledger) == 0 {
+        if pace.allowance(now, schedule, &self.ledger) == 0 {
             return Ok(());
         }
         let (sender, visits) = (pace.sender, self.ledger.sent_by(pace.sender));
@@ -280,6 +280,7 @@ impl<'a> Clients<'a> {
         let (ledger, relays) = (&mut self.ledger, &mut self.relays[..]);
         let mut port = Port { out, now, allowance: 0, role, ledger, schedule, relays };
         let used = has_input.then(|| client.read_all(&self.input.bytes, &mut port)).transpose()?;
+        port.ledger.end_read();
         let allowance = match (role, pace.as_mut()) {
             (Role::Sender(_), Some(pace)) if has_room && self.is_publishing => {
                 pace.allowance(now, schedule, port.ledger)

@@ -20,13 +20,14 @@ impl Pace {
 
     /// A window is filled again only when half of it is free. Topping it up at each delivery would
     /// shrink the writes until the broker was measured on system calls alone.
-    pub fn allowance(&mut self, now: u64, schedule: &Schedule, ledger: &mut Ledger<'_>) -> u64 {
+    pub fn allowance(&mut self, now: u64, schedule: &Schedule, ledger: &Ledger<'_>) -> u64 {
         let sent = ledger.sent_by(self.sender);
         let share = schedule.share(schedule.released(now), self.sender);
         let due = share.saturating_sub(sent - self.uncounted);
         let Some(window) = self.window else { return due };
         if sent >= self.goal
-            && let Some(lead) = ledger.lead_within(self.sender, window / 2)
+            && let lead = ledger.lead(self.sender)
+            && lead <= window / 2
         {
             self.goal = sent + window - lead;
         }
