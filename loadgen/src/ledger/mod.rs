@@ -209,6 +209,13 @@ impl<'a> Ledger<'a> {
         }
     }
 
+    /// Follows the delivery of the payload that ends `frame` from `at`. Delivers those at the start of
+    /// `rest` that come in the same frame but for their stamps, and returns their length.
+    #[inline]
+    pub fn deliver_repeats(&mut self, frame: &[u8], at: usize, rest: &[u8]) -> usize {
+        if self.streak.is_open() { self.streak.extend_by_repeats(frame, at, rest) } else { 0 }
+    }
+
     pub fn end_read(&mut self) {
         let Streak { reader, lane, due, now, count, .. } = std::mem::take(&mut self.streak);
         if count > 0 {
@@ -327,6 +334,26 @@ mod tests {
             ledger.end_read();
             let rounds = (size + 1 - STAMP_LEN) as u64;
             assert_eq!((ledger.faults.damaged, ledger.totals.delivered), (rounds, 2 * rounds));
+        }
+    }
+
+    #[test]
+    fn repeats_end_at_the_first_frame_that_differs_anywhere() {
+        const HEAD: &[u8] = b"a frame's head";
+        let frame_len = HEAD.len() + 40;
+        for changed in 2 * frame_len..=4 * frame_len {
+            let mut book = Book::new(Terms { size: 40, ..TERMS }, 1);
+            book.add_sender(0, 1);
+            let mut ledger = Ledger::new(&book, 0);
+            let reader = ledger.add_reader(0, 0);
+            let mut wire = [(); 4].map(|()| [HEAD, ledger.send(0, 0, 0)].concat()).concat();
+            wire.get_mut(changed).into_iter().for_each(|byte| *byte ^= 1);
+            let (frame, rest) = wire.split_at(frame_len);
+            ledger.deliver(reader, &frame[HEAD.len()..], 1);
+            let whole = changed / frame_len;
+            assert_eq!(ledger.deliver_repeats(frame, HEAD.len(), rest), (whole - 1) * frame_len);
+            ledger.end_read();
+            assert_eq!(ledger.totals.delivered, whole as u64);
         }
     }
 

@@ -37,6 +37,28 @@ impl Streak {
         self.count += u64::from(is_next);
         is_next
     }
+
+    /// Takes the frames at the start of `rest` that repeat `frame`, but for the next stamp at `at`.
+    /// The last payload that was taken must be in `frame`. Returns their length.
+    #[inline]
+    pub fn extend_by_repeats(&mut self, frame: &[u8], at: usize, rest: &[u8]) -> usize {
+        let mut stamp = self.first_stamp + (u128::from(self.count) << NUMBER_SHIFT);
+        let (head, noise) = (&frame[..at], &frame[at + STAMP_LEN..]);
+        let allowed = rest.chunks_exact(frame.len()).take((self.most - self.count) as usize);
+        let repeats = allowed.take_while(|next| {
+            stamp += 1 << NUMBER_SHIFT;
+            next[at..].first_chunk() == Some(&stamp.to_be_bytes())
+                && are_same(&next[..at], head)
+                && are_same(&next[at + STAMP_LEN..], noise)
+        });
+        let count = repeats.count();
+        self.count += count as u64;
+        count * frame.len()
+    }
+
+    pub fn is_open(&self) -> bool {
+        self.count < self.most
+    }
 }
 
 /// They have the same length.
@@ -46,6 +68,10 @@ fn are_same(one: &[u8], other: &[u8]) -> bool {
         Some(last) if one.len() <= SHORT => {
             let mut chunks = one.as_chunks::<16>().0.iter().zip(other.as_chunks::<16>().0);
             Some(last) == other.last_chunk() && chunks.all(|(one, other)| one == other)
+        }
+        None if one.len() >= 8 => {
+            one.first_chunk::<8>() == other.first_chunk()
+                && one.last_chunk::<8>() == other.last_chunk()
         }
         _ => one == other,
     }

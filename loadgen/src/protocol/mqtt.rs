@@ -265,8 +265,10 @@ impl Client for Subscriber {
             let id = u16::from_be_bytes([input[after_topic], input[after_topic + 1]]);
             let id = PacketId::new(id).expect("an outline has a valid id");
             AckKind::PubAck.encode(id, ReasonCode::Success, version, port.out);
+            return Ok(Some(end));
         }
-        Ok(Some(end))
+        let (frame, rest) = input.split_at(end);
+        Ok(Some(end + port.ledger.deliver_repeats(frame, payload, rest)))
     }
 
     fn write(&mut self, port: &mut Port<'_, '_>) -> Result<()> {
