@@ -111,7 +111,7 @@ def tercet(
 
 def loadgen(*arguments: object) -> dict[str, Any]:
     """Fails on any loss, duplicate or disorder."""
-    command = on(LOAD_CPU, RELEASE / "tercet-loadgen", "--json", *arguments)
+    command = on(LOAD_CPU, RELEASE / "tercet-loadgen", "--json", "--quiet", *arguments)
     output = subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout
     report: dict[str, Any] = json.loads(output)[0]
     return report

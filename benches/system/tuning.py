@@ -24,7 +24,7 @@ from racing.ours import OneShard, TwoShards
 from racing.pages import fill
 from racing.results import Lane
 from racing.shapes import LONG, SHORT, Shape
-from racing.tables import markdown, value
+from racing.tables import LOAD_WAS_LIMIT, markdown, value
 
 from harness import (
     BROKER_CPU,
@@ -61,10 +61,13 @@ def paced(pairs: int, rate: int, spins: bool = True) -> Shape:
     return Shape(f"paced-{rate}", f"{pairs} pairs, {rate:,} a second", MQTT, flags)
 
 
-def collected(in_flight: int) -> Shape:
-    flags = f"--publishers 1 --size 100 --in-flight {in_flight} {SHORT}"
-    title = f"One publisher into a stream, {in_flight} in flight"
-    return Shape(f"collected-{in_flight}", title, MQTT, flags, read_over=KAFKA)
+def collected(title: str, flags: str) -> Shape:
+    flags = f"--publishers 1 --size 100 {flags} {SHORT}"
+    return Shape("collected", f"One publisher into a stream, {title}", MQTT, flags, read_over=KAFKA)
+
+
+def in_flight(count: int) -> Shape:
+    return collected(f"{count} in flight", f"--subscribers 0 --in-flight {count}")
 
 
 @dataclass(frozen=True)
@@ -82,10 +85,11 @@ TRIALS = [
     Trial(flagged("--spin-time=200us"), paced(16, 10_000), [P50, P99, SHARE]),
     Trial(flagged("--gather-time=0"), FAN_IN, [CPU]),
     Trial(flagged("--gather-time=0"), paced(200, 80_000), [CPU, P50]),
-    Trial(flagged("--sync=interval"), collected(1), [RATE]),
-    Trial(flagged("--sync=interval"), collected(512), [RATE]),
+    Trial(flagged("--sync=interval"), in_flight(1), [RATE]),
+    Trial(flagged("--sync=interval"), in_flight(512), [RATE]),
+    Trial(flagged("--sync=interval"), collected("to a Kafka reader", "--rate 1000"), [P50]),
     Trial(flagged("--memory=64MiB"), PAIRS, [CPU]),
-    Trial(flagged("--memory=64MiB"), shapes.FETCH_RECENT, [CPU]),
+    Trial(flagged("--memory=64MiB"), shapes.PRODUCE, [RATE]),
     Trial(Tuned("256 KiB of locked memory", launcher=LITTLE_LOCKED_MEMORY), shapes.FETCH, [CPU]),
 ]
 
@@ -172,7 +176,12 @@ def main() -> None:
     rounds = parser.parse_args().rounds
     allow_open_files()
     heads = ["Change", "Load", "Figure", "Without", "With"]
-    fill(PAGE, markdown(heads, effects(rounds)), "effects")
+    table = markdown(heads, effects(rounds))
+    fill(
+        PAGE,
+        f"{table}\n\n{LOAD_WAS_LIMIT} marks a rate that the load generator limited.",
+        "effects",
+    )
     fill(PAGE, mesh(rounds), "mesh")
 
 
