@@ -235,7 +235,8 @@ def test_ten_thousand_partitions_work_with_1024_open_files(binary: Path, tmp_pat
 
         broker.cores = 3
         broker.kill_and_restart()
-        with closing(KafkaConsumer(broker.kafka, "wide", count)) as consumer:
+        # Left to look up so many beginnings, librdkafka sometimes never asks for the last ones.
+        with closing(KafkaConsumer(broker.kafka, "wide", count, offset=0)) as consumer:
             records = [consumer.receive_native() for _ in range(count)]
         found = {(record.partition(), record.offset(), record.value()) for record in records}
         assert found == {(index, 0, b"%d" % index) for index in range(count)}

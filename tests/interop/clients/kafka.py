@@ -66,13 +66,15 @@ class KafkaProducer:
 class KafkaConsumer:
     """Reads partitions of one stream from their beginning, without joining a group."""
 
-    def __init__(self, address: Address, stream: str, partitions: int = 1) -> None:
+    def __init__(
+        self, address: Address, stream: str, partitions: int = 1, offset: int = OFFSET_BEGINNING
+    ) -> None:
         self._stream = stream
         # librdkafka wants a group id even for partitions that are assigned by hand.
         config: Config = {"group.id": "interop", "enable.auto.commit": False, "check.crcs": True}
         self._consumer = Consumer({"bootstrap.servers": str(address), **config})
         self._consumer.assign(
-            [TopicPartition(stream, index, OFFSET_BEGINNING) for index in range(partitions)]
+            [TopicPartition(stream, index, offset) for index in range(partitions)]
         )
 
     def receive_native(self, timeout: float = TIMEOUT) -> Any:
