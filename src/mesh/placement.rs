@@ -135,11 +135,6 @@ impl CoreSet {
     }
 
     #[inline]
-    pub fn len(&self) -> usize {
-        self.0.iter().map(|word| word.count_ones() as usize).sum()
-    }
-
-    #[inline]
     pub fn iter(mut self) -> impl Iterator<Item = Core> {
         std::iter::from_fn(move || self.pop())
     }
