@@ -97,7 +97,7 @@ pub struct Args {
     #[arg(long, value_name = "N", value_parser = value_parser!(u16).range(1..))]
     #[arg(help_heading = "Pace")]
     in_flight: Option<u16>,
-    /// Flat out, how many messages a topic's publishers may be ahead of its slowest subscriber
+    /// Flat out, how many messages a topic's publishers may be ahead of its average subscriber
     /// [default: 4096 at QoS 0, else 512, and at most 512KiB; more where the broker stores them]
     #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(1..1 << 40))]
     #[arg(help_heading = "Pace")]

@@ -138,7 +138,7 @@ impl Load {
         (self.batch.saturating_sub(HEADER_LEN) / (self.size + RECORD_OVERHEAD)).max(1)
     }
 
-    /// How far a topic's publishers together may be ahead of its slowest subscriber. At a fixed
+    /// How far a topic's publishers together may be ahead of its average subscriber. At a fixed
     /// rate there is no limit: the broker is offered that rate whether it keeps up or not.
     pub fn window(&self) -> Option<u64> {
         let in_flight = self.in_flight * (self.publishers / self.topics());
